@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/bowout/bowout/agent/config/secret"
 	"github.com/bowout/bowout/agent/phases"
 	"github.com/bowout/bowout/notify/sink"
 )
@@ -33,7 +34,7 @@ type Config struct {
 }
 
 // Secret is a password or token. It prints as a placeholder.
-type Secret string
+type Secret = secret.Text
 
 // Tokens are the bearer tokens of the TCP listener. Operate includes the others.
 type Tokens struct {
