@@ -1,0 +1,48 @@
+package stock
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+
+	"github.com/hashicorp/consul/api"
+)
+
+func init() {
+	defaults["consul"] = "consul/service"
+	layouts["consul/service"] = layout{open: func(hosts []string, _ string) (client, error) {
+		c, err := api.NewClient(&api.Config{Address: hosts[0]})
+		return consulClient{c}, err
+	}}
+}
+
+// consulClient behaves as Spring Cloud Consul does by default: its ID is the
+// same after a restart, and it lists instances whatever their health.
+type consulClient struct{ *api.Client }
+
+func (c consulClient) register(ctx context.Context, service, address string) (Deregister, error) {
+	at, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	host, _, _ := net.SplitHostPort(address) // It has just been resolved.
+	id := fmt.Sprintf("%s-%s-%d", service, host, at.Port)
+	err = c.Agent().ServiceRegisterOpts(&api.AgentServiceRegistration{
+		ID: id, Name: service, Address: host, Port: at.Port,
+		Check: &api.AgentServiceCheck{TTL: "24h", Status: api.HealthPassing},
+	}, api.ServiceRegisterOpts{}.WithContext(ctx))
+	return func(ctx context.Context) error {
+		return c.Agent().ServiceDeregisterOpts(id, new(api.QueryOptions).WithContext(ctx))
+	}, err
+}
+
+func (c consulClient) lookup(ctx context.Context, service string) ([]string, error) {
+	found, _, err := c.Health().Service(service, "", false, new(api.QueryOptions).WithContext(ctx))
+	var addresses []string
+	for _, e := range found {
+		addresses = append(addresses, net.JoinHostPort(cmp.Or(e.Service.Address, e.Node.Address), strconv.Itoa(e.Service.Port)))
+	}
+	return addresses, err
+}
