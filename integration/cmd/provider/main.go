@@ -1,0 +1,79 @@
+// Command provider is an application that knows nothing of bowout. It registers
+// itself and serves POST /call, GET /metrics and GET /ready. On SIGTERM it
+// deregisters, finishes running calls and exits, as most frameworks do.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/bowout/bowout/integration/stock"
+	"github.com/bowout/bowout/internal/sample"
+)
+
+var (
+	registries []string
+	layout     = flag.String("layout", "", "layout in the first registry, if not its default")
+	name       = flag.String("name", "", "application name")
+	listen     = flag.String("listen", "", "host:port to serve on and to register")
+	broken     = flag.String("broken-while", "", "answer every GET with 503 while this `file` exists")
+)
+
+func main() {
+	flag.Func("registry", "registry `URL`; may repeat", func(url string) error {
+		registries = append(registries, url)
+		return nil
+	})
+	flag.Parse()
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	listener, err := net.Listen("tcp", *listen)
+	if err != nil {
+		return err
+	}
+	routes := (&sample.Provider{Addr: *listen}).Handler()
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet && isBroken() {
+			http.Error(w, "broken", http.StatusServiceUnavailable)
+			return
+		}
+		routes.ServeHTTP(w, r)
+	})}
+	go server.Serve(listener) //nolint:errcheck // It returns at Shutdown.
+
+	var entries []stock.Deregister
+	for _, url := range registries {
+		deregister, err := stock.Register(ctx, url, *layout, stock.Service(url, *layout, *name), *listen)
+		if err != nil {
+			return err
+		}
+		entries, *layout = append(entries, deregister), ""
+	}
+	fmt.Println("started")
+
+	<-ctx.Done()
+	for _, deregister := range entries {
+		if err := deregister(context.Background()); err != nil {
+			log.Print(err)
+		}
+	}
+	return server.Shutdown(context.Background())
+}
+
+func isBroken() bool {
+	_, err := os.Stat(*broken)
+	return err == nil
+}

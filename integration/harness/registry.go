@@ -1,0 +1,33 @@
+package harness
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/bowout/bowout/integration/stock"
+	"github.com/bowout/bowout/registry"
+)
+
+var openers = map[string]registry.Opener{}
+
+// Open returns a back end for the registry at url, with which a test can read
+// and write behind the agents' backs.
+func (w *World) Open(url string) registry.Registry {
+	w.T.Helper()
+	scheme, hosts, path := stock.SplitURL(url)
+	require.Contains(w.T, openers, scheme)
+	r, err := openers[scheme](registry.Options{Hosts: hosts, Path: path, Dir: w.T.TempDir(), Log: slog.New(slog.DiscardHandler)})
+	require.NoError(w.T, err)
+	w.T.Cleanup(func() { r.Close() })
+	return r
+}
+
+// Entries returns what r has for the host's address, marked or not.
+func (h *Host) Entries(r registry.Registry) []registry.Entry {
+	h.World.T.Helper()
+	entries, err := r.Find(h.World.T.Context(), registry.NewHosts(h.IP))
+	require.NoError(h.World.T, err)
+	return slices.DeleteFunc(entries, func(e registry.Entry) bool { return !slices.Contains(e.Addresses, h.Addr()) })
+}

@@ -1,0 +1,113 @@
+// Package matrix proves bowout on real frameworks. A cell is one framework on one
+// registry, and TestMatrix restarts its providers under load in three ways.
+//
+// By default only the cells with Quick bounds run. MATRIX=full runs all of them
+// with bowout's default bounds. CELL is a regular expression that picks cells by
+// name, and JOBS is how many run at once.
+package matrix
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/bowout/bowout/integration/harness"
+	"github.com/bowout/bowout/integration/servers"
+)
+
+// Cell says how to run one framework on one registry.
+type Cell struct {
+	// Name is framework/registry in lower case, such as "spring/eureka".
+	Name string
+	// Versions goes into the table of results.
+	Versions string
+	// Registries are the servers that the agents use. The applications use the first.
+	Registries []servers.Kind
+	// Layouts are those that status must name.
+	Layouts []string
+
+	Provider, Consumer harness.Program
+
+	// Subscriber says that the consumer takes notices. Its host gets an agent,
+	// and the providers' agents get consumers_acknowledge.
+	Subscriber bool
+	// ConsumerConfig returns YAML for that agent, such as sinks.
+	ConsumerConfig func(t testing.TB, at harness.Place) string
+	// Settings returns lines such as "qos_port: 0" for a provider's agent's defaults.
+	Settings func(at harness.Place) []string
+	// Move may change a host's place, such as its IP, before anything runs there.
+	Move func(t testing.TB, at *harness.Place)
+
+	// Quick, if not zero, makes the cell run by default, with these bounds.
+	Quick Bounds
+	// Restarts is the number of restarts by bowout in a full run, if more than two.
+	Restarts int
+}
+
+// Bounds are what a provider's agent is told. Zero leaves bowout's defaults.
+// MaxRequest must cover the load's slow calls, which take 400 ms.
+type Bounds struct {
+	ConsumerCache, MaxRequest time.Duration
+}
+
+// Cells holds every cell. Each framework's file adds its own in init.
+var Cells []Cell
+
+// Fleet is a running cell: two providers, each on a host with an agent, and a consumer.
+type Fleet struct {
+	*harness.World
+	Providers []*harness.Process
+	Consumer  *harness.Process
+}
+
+// Deploy starts the cell, and waits until the consumer reaches both providers.
+func (c Cell) Deploy(t testing.TB, bounds Bounds) *Fleet {
+	t.Helper()
+	var urls []string
+	for _, kind := range c.Registries {
+		urls = append(urls, servers.Shared(t, kind).URL())
+	}
+	f := &Fleet{World: harness.New(t, urls...)}
+	newHost := func() *harness.Host {
+		h := f.NewHost()
+		if c.Move != nil {
+			c.Move(t, &h.Place)
+		}
+		return h
+	}
+
+	door := newHost()
+	for range 2 {
+		h := newHost()
+		h.Configure(c.config(h.Place, bounds))
+		h.StartAgent()
+		f.Providers = append(f.Providers, h.Provider(c.Provider))
+		door.Providers = append(door.Providers, h.Addr())
+	}
+	if c.Subscriber {
+		config := ""
+		if c.ConsumerConfig != nil {
+			config = c.ConsumerConfig(t, door.Place)
+		}
+		door.Configure(config)
+		door.StartAgent()
+	}
+	f.Consumer = door.Consumer(c.Consumer)
+	f.Consumer.Reach(f.Providers...)
+	if c.Subscriber {
+		f.Providers[0].AwaitSubscribers(1)
+	}
+	return f
+}
+
+func (c Cell) config(at harness.Place, bounds Bounds) string {
+	lines := []string{"defaults:", fmt.Sprint("consumers_acknowledge: ", c.Subscriber)}
+	if bounds != (Bounds{}) {
+		lines = append(lines, fmt.Sprint("consumer_cache: ", bounds.ConsumerCache), fmt.Sprint("max_request: ", bounds.MaxRequest))
+	}
+	if c.Settings != nil {
+		lines = append(lines, c.Settings(at)...)
+	}
+	return strings.Join(lines, "\n  ") + "\n"
+}

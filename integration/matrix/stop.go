@@ -1,0 +1,91 @@
+package matrix
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/bowout/bowout/integration/harness"
+	"github.com/bowout/bowout/internal/ledger"
+	"github.com/bowout/bowout/registry"
+)
+
+// Stop is one way to end a provider's process. It returns how long that took,
+// and what must be done once a new process has started.
+type Stop func(p *harness.Process) (took time.Duration, after func())
+
+// Bowout sends SIGKILL the moment that bowout says "safe", and never calls online.
+func Bowout(p *harness.Process) (time.Duration, func()) {
+	reply := p.Offline(p.Addr())
+	p.Kill()
+	return reply.Took, func() {}
+}
+
+// Term leaves the stop to the framework.
+func Term(p *harness.Process) (time.Duration, func()) {
+	began := time.Now()
+	p.Signal(syscall.SIGTERM)
+	p.World.Until(p.Addr()+" exits", p.Exited)
+	return time.Since(began), func() {}
+}
+
+// Deregister returns the stop of a script that takes the entries out, sleeps and
+// sends SIGKILL.
+func Deregister(r registry.Registry, sleep time.Duration) Stop {
+	return func(p *harness.Process) (time.Duration, func()) {
+		t, entries := p.World.T, p.Entries(r)
+		require.NotEmpty(t, entries)
+		began := time.Now()
+		for _, e := range entries {
+			require.NoError(t, r.Mark(t.Context(), e))
+		}
+		time.Sleep(sleep)
+		p.Kill()
+		took := time.Since(began)
+
+		for _, e := range entries {
+			if e.Ephemeral {
+				require.NoError(t, r.Remove(t.Context(), e))
+			}
+		}
+		return took, func() {
+			for _, e := range entries {
+				if !e.Ephemeral {
+					require.NoError(t, r.Unmark(t.Context(), e))
+				}
+			}
+		}
+	}
+}
+
+// Roll restarts the providers in turn, n times in all, and returns the time of
+// each stop. It goes on to the next once the last has traffic again.
+func (f *Fleet) Roll(load *ledger.Load, stop Stop, n int) []time.Duration {
+	f.T.Helper()
+	var times []time.Duration
+	for i := range n {
+		f.Traffic(load, f.Providers...)
+		p := f.Providers[i%len(f.Providers)]
+		took, after := stop(p)
+		times = append(times, took)
+		p.Start()
+		after()
+	}
+	f.Traffic(load, f.Providers...)
+	return times
+}
+
+// Cycle takes the providers offline and back in turn, n times in all, with no
+// restart. It returns the time of each offline.
+func (f *Fleet) Cycle(load *ledger.Load, n int) []time.Duration {
+	f.T.Helper()
+	var times []time.Duration
+	for i := range n {
+		p := f.Providers[i%len(f.Providers)]
+		times = append(times, p.Offline(p.Addr()).Took)
+		p.Online(p.Addr())
+		f.Traffic(load, p)
+	}
+	return times
+}
