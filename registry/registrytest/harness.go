@@ -42,12 +42,20 @@ type Server interface {
 	Start(t testing.TB)
 }
 
-// Faults are changes from outside that only some layouts allow. The suite
-// leaves out the test of one that is nil.
+// Faults are changes from outside that only some layouts allow, and limits that
+// only some have. The suite leaves out the test of a function that is nil.
 type Faults struct {
 	// Foreign writes a record in no known layout that mentions address, where
 	// the back end looks for entries. It belongs to the given service.
 	Foreign func(t *testing.T, service, address string)
 	// CutShort makes only the first write of a mark that takes several.
 	CutShort func(t *testing.T, e registry.Entry)
+
+	// The rest are limits of the registry, which its page in docs/ must state.
+
+	// AnonymousMark: a mark cannot be told from an operator's, so it is Disabled.
+	AnonymousMark bool
+	// UnseenWithdrawal: an owner that withdraws a marked entry leaves no trace,
+	// so Unmark brings it back until Remove is called.
+	UnseenWithdrawal bool
 }
