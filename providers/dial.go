@@ -1,0 +1,215 @@
+package providers
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// flow is a connection as its client sees it.
+type flow struct{ client, server netip.AddrPort }
+
+func flowOf(conn net.Conn) flow {
+	return flow{plain(conn.LocalAddr().(*net.TCPAddr).AddrPort()), plain(conn.RemoteAddr().(*net.TCPAddr).AddrPort())}
+}
+
+// plain spells an address as the socket table does.
+func plain(a netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+}
+
+// probes remembers the connections that this package makes, so that a Watcher
+// does not take them for traffic.
+var probes = probeLog{dialing: map[syscall.RawConn]netip.AddrPort{}, made: map[flow]*probeRecord{}}
+
+// probeMemory is how long after we close a probe the provider may close its end.
+const probeMemory = 10 * time.Second
+
+type probeLog struct {
+	mu      sync.Mutex
+	dialing map[syscall.RawConn]netip.AddrPort // to the server's address
+	made    map[flow]*probeRecord
+}
+
+type probeRecord struct {
+	closed bool
+	cookie uint64 // of the provider's end, once it has been seen
+}
+
+// probeConn is a connection in the log.
+type probeConn struct {
+	*net.TCPConn
+	record *probeRecord
+}
+
+func (l *probeLog) locked(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f()
+}
+
+// dial connects and logs the connection. Prepare, if not nil, sets socket options.
+func (l *probeLog) dial(ctx context.Context, address string, prepare func(fd int) error) (*probeConn, error) {
+	var attempts []syscall.RawConn
+	defer l.locked(func() {
+		for _, raw := range attempts {
+			delete(l.dialing, raw)
+		}
+	})
+	dialer := net.Dialer{KeepAlive: -1, FallbackDelay: -1, Control: func(_, to string, raw syscall.RawConn) (err error) {
+		server, _ := netip.ParseAddrPort(to)
+		attempts = append(attempts, raw)
+		l.locked(func() { l.dialing[raw] = plain(server) })
+		if prepare == nil {
+			return nil
+		}
+		if closed := raw.Control(func(fd uintptr) { err = prepare(int(fd)) }); closed != nil {
+			return closed
+		}
+		return err
+	}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	c := &probeConn{TCPConn: conn.(*net.TCPConn), record: &probeRecord{}}
+	l.locked(func() { l.made[flowOf(conn)] = c.record })
+	return c, nil
+}
+
+func (c *probeConn) Close() error {
+	err := c.TCPConn.Close()
+	probes.locked(func() { c.record.closed = true })
+	f, record := flowOf(c), c.record
+	time.AfterFunc(probeMemory, func() {
+		probes.locked(func() {
+			if probes.made[f] == record {
+				delete(probes.made, f)
+			}
+		})
+	})
+	return err
+}
+
+// owns reports whether s, the server's end of f, belongs to a probe. A consumer
+// may be given the port of a probe that has ended, and must not be hidden: so a
+// probe accounts for one socket only, and a closed one not for a live connection.
+func (l *probeLog) owns(f flow, s socket) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// The server's end exists before our connect returns.
+	for raw, server := range l.dialing {
+		if server == f.server && localAddress(raw) == f.client {
+			return true
+		}
+	}
+	record := l.made[f]
+	if record == nil {
+		return false
+	}
+	if record.cookie == 0 && (!record.closed || s.state != stateEstablished || s.received == 0) {
+		record.cookie = s.cookie
+	}
+	return record.cookie == s.cookie
+}
+
+func localAddress(raw syscall.RawConn) (local netip.AddrPort) {
+	_ = raw.Control(func(fd uintptr) { // fails only if the attempt is over
+		switch name, _ := unix.Getsockname(int(fd)); name := name.(type) {
+		case *unix.SockaddrInet4:
+			local = netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
+		case *unix.SockaddrInet6:
+			local = netip.AddrPortFrom(netip.AddrFrom16(name.Addr), uint16(name.Port))
+		}
+	})
+	return plain(local)
+}
+
+// halfOpen makes a client hold back the last step of the handshake for 200 ms,
+// and close with a reset. The server's kernel then has the connection in its
+// table, but the application is never woken and logs nothing.
+func halfOpen(fd int) error {
+	return errors.Join(
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1),
+		unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}),
+	)
+}
+
+// knocked is the outcome of a connect to each of a name's addresses in turn.
+type knocked struct {
+	conn    *probeConn // nil if none accepted
+	tried   []netip.AddrPort
+	refused bool // by all
+}
+
+func knock(ctx context.Context, address string, timeout time.Duration) (k knocked) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	targets, err := resolve(ctx, address)
+	if err != nil {
+		return k
+	}
+	refusals, unknown := 0, 0
+	for _, target := range targets {
+		k.tried = append(k.tried, plain(target))
+		switch k.conn, err = probes.dial(ctx, target.String(), halfOpen); {
+		case err == nil:
+			return k
+		case errors.Is(err, unix.ECONNREFUSED):
+			refusals++
+		case target.Addr() != netip.IPv6Loopback(): // localhost has it even where IPv6 is off
+			unknown++
+		}
+	}
+	k.refused = refusals > 0 && unknown == 0
+	return k
+}
+
+func resolve(ctx context.Context, address string) ([]netip.AddrPort, error) {
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	port, err := net.DefaultResolver.LookupPort(ctx, "tcp", service)
+	if err != nil {
+		return nil, err
+	}
+	if host == "" {
+		host = "localhost"
+	}
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	targets := make([]netip.AddrPort, len(addrs))
+	for i, addr := range addrs {
+		targets[i] = reachable(netip.AddrPortFrom(addr.Unmap(), uint16(port)))
+	}
+	return targets, err
+}
+
+// reachable replaces a wildcard with the loopback address of its family.
+func reachable(a netip.AddrPort) netip.AddrPort {
+	switch a.Addr() {
+	case netip.IPv4Unspecified():
+		return netip.AddrPortFrom(loopback4, a.Port())
+	case netip.IPv6Unspecified():
+		return netip.AddrPortFrom(netip.IPv6Loopback(), a.Port())
+	}
+	return a
+}
+
+var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Refuses reports whether a connect to address is actively refused. An address
+// that stays silent for half a second does not count.
+func Refuses(ctx context.Context, address string) bool {
+	k := knock(ctx, address, 500*time.Millisecond)
+	if k.conn != nil {
+		_ = k.conn.Close()
+	}
+	return k.refused
+}

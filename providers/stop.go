@@ -1,0 +1,181 @@
+package providers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Stopped says how a provider was stopped.
+type Stopped struct {
+	// How is "SIGTERM", or the command that was run instead.
+	How string
+	// Killed means that the timeout passed, and SIGKILL was sent.
+	Killed bool
+}
+
+// killTimeout is how long a killed process gets to disappear.
+const killTimeout = 30 * time.Second
+
+// signal reaches p or nothing: the pidfd is opened first, and the identity checked
+// after. It is no error if p has exited.
+func (p Process) signal(sig os.Signal) error {
+	handle, err := os.FindProcess(p.PID)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = handle.Release() }()
+	if !p.Alive() {
+		return nil
+	}
+	if _, err = p.stat(); err == nil {
+		err = handle.Signal(sig)
+	}
+	if err != nil && p.Alive() {
+		return fmt.Errorf("cannot signal process %d: %w", p.PID, err)
+	}
+	return nil
+}
+
+// CanStop returns an error unless Stop would be allowed to signal all of ps.
+func CanStop(ps []Process) error {
+	if len(ps) == 0 {
+		return errors.New("its process is unknown")
+	}
+	for _, p := range ps {
+		switch {
+		case !p.Alive():
+		case p.PID == os.Getpid():
+			return fmt.Errorf("process %d is the agent itself", p.PID)
+		case p.PID == 1:
+			return errors.New("process 1 is the agent's init")
+		default:
+			if err := p.signal(syscall.Signal(0)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Stop ends the processes and returns when all have exited. Those that descend
+// from no other are asked to stop, and left to stop their own workers. After the
+// timeout all are killed, with their descendants.
+func Stop(ctx context.Context, ps []Process, timeout time.Duration) (Stopped, error) {
+	if err := CanStop(ps); err != nil {
+		return Stopped{}, err
+	}
+	if err := ctx.Err(); err != nil {
+		return Stopped{}, err
+	}
+	patience, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var ways []string
+	for _, master := range masters(ps) {
+		how, err := askToStop(patience, master, managerStop(patience, master, timeout))
+		if err != nil {
+			return Stopped{}, err
+		}
+		if !slices.Contains(ways, how) {
+			ways = append(ways, how)
+		}
+	}
+	stopped := Stopped{How: strings.Join(ways, ", ")}
+	if len(ways) == 0 {
+		stopped.How = "already exited"
+	}
+	if awaitExit(patience, ps) {
+		return stopped, nil
+	}
+	if err := ctx.Err(); err != nil {
+		return stopped, err
+	}
+
+	stopped.Killed = true
+	family := slices.DeleteFunc(withDescendants(ps...), func(p Process) bool { return p.PID == os.Getpid() })
+	var errs []error
+	for _, p := range family {
+		errs = append(errs, p.signal(syscall.SIGKILL))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return stopped, err
+	}
+	dying, cancel := context.WithTimeout(ctx, killTimeout)
+	defer cancel()
+	if !awaitExit(dying, family) {
+		return stopped, fmt.Errorf("a process is still there after SIGKILL: %w", dying.Err())
+	}
+	return stopped, nil
+}
+
+func masters(ps []Process) []Process {
+	var found []Process
+	for _, p := range ps {
+		worker := slices.ContainsFunc(ps, func(other Process) bool { return other != p && p.Within(other) })
+		if !worker && p.Alive() && !slices.Contains(found, p) {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+// askToStop runs the manager's command. Without one, or if it fails, it signals.
+func askToStop(ctx context.Context, master Process, command []string) (how string, err error) {
+	how = "SIGTERM"
+	if command != nil {
+		name := strings.Join([]string{command[0], "stop", command[len(command)-1]}, " ")
+		err := RunCommand(ctx, command, nil)
+		if err == nil || ctx.Err() != nil {
+			return name, nil
+		}
+		how = fmt.Sprintf("SIGTERM, after %s failed (%v)", name, err)
+	}
+	// A suspended process would not act on SIGTERM.
+	return how, errors.Join(master.signal(syscall.SIGTERM), master.signal(syscall.SIGCONT))
+}
+
+// managerStop returns the command that stops master through whatever owns it, and
+// might start it again after a mere signal. It is nil if nothing does.
+func managerStop(ctx context.Context, master Process, timeout time.Duration) []string {
+	self, err := ProcessOf(os.Getpid())
+	if err != nil {
+		return nil
+	}
+	return stopCommand(ctx, master, master.cgroup(), self.cgroup(), timeout)
+}
+
+func stopCommand(ctx context.Context, master Process, cgroup, ownCgroup string, timeout time.Duration) []string {
+	if engine, id := containerOf(cgroup); engine != "" && cgroup != ownCgroup && master.NamespacePID() == 1 {
+		// The engine's own SIGKILL is put after ours, so that we know of it.
+		return []string{engine, "stop", "-t", strconv.Itoa(int(timeout/time.Second) + 2), id}
+	}
+	unit := unitOf(cgroup)
+	if unit == "" || unit == unitOf(ownCgroup) {
+		return nil
+	}
+	// A unit may merely contain the process, as sshd or a CI runner does.
+	var main strings.Builder
+	err := runCommand(ctx, []string{"systemctl", "show", "--property=MainPID", "--", unit}, nil, &main)
+	if err != nil || strings.TrimSpace(main.String()) != fmt.Sprintf("MainPID=%d", master.PID) {
+		return nil
+	}
+	return []string{"systemctl", "stop", "--no-block", "--no-ask-password", "--", unit}
+}
+
+// awaitExit reports whether all of ps exit before ctx ends.
+func awaitExit(ctx context.Context, ps []Process) bool {
+	for pause := time.Millisecond; slices.ContainsFunc(ps, Process.Alive); pause = min(2*pause, 20*time.Millisecond) {
+		select {
+		case <-ctx.Done():
+			return !slices.ContainsFunc(ps, Process.Alive)
+		case <-time.After(pause):
+		}
+	}
+	return true
+}
