@@ -89,10 +89,10 @@ func (c *Client) History(ctx context.Context, limit int) ([]Event, error) {
 }
 
 // Doctor has the agent check its surroundings.
-func (c *Client) Doctor(ctx context.Context) ([]Finding, error) {
+func (c *Client) Doctor(ctx context.Context) (Diagnosis, error) {
 	var d Diagnosis
 	err := c.call(ctx, request{method: http.MethodGet, path: "/v1/doctor"}, nil, &d)
-	return d.Findings, err
+	return d, err
 }
 
 // Subscribe opens a subscriber's stream, which breaks when ctx ends.

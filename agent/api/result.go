@@ -58,3 +58,13 @@ type History struct {
 type Diagnosis struct {
 	Findings []Finding `json:"findings"`
 }
+
+// Err returns an *Error if any finding is an error. Warnings pass.
+func (d Diagnosis) Err() error {
+	for _, f := range d.Findings {
+		if f.Level == "error" {
+			return Errorf(Failed, "the check of %s failed: apply the fixes shown, then run `bowout doctor` again", f.Subject)
+		}
+	}
+	return nil
+}

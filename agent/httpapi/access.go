@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -62,11 +60,9 @@ func NewAccess(cfg *config.Config) (*Access, error) {
 	for _, host := range append([]string{"localhost", self, cfg.Listen}, cfg.ListenHosts...) {
 		a.hosts = append(a.hosts, hostname(host))
 	}
-	if cfg.TLS != (config.TLS{}) {
-		var err error
-		if a.tls, err = serverTLS(cfg.TLS); err != nil {
-			return nil, api.Errorf(api.BadUsage, "tls: %v: check cert_file, key_file and ca_file", err)
-		}
+	var err error
+	if a.tls, err = cfg.TLS.Server(); err != nil {
+		return nil, api.Errorf(api.BadUsage, "tls.%v", err)
 	}
 	return a, nil
 }
@@ -84,25 +80,6 @@ func lookupGroup(name string) (uint32, error) {
 	}
 	gid, err := strconv.ParseUint(group.Gid, 10, 32)
 	return uint32(gid), err
-}
-
-func serverTLS(files config.TLS) (*tls.Config, error) {
-	cert, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
-	if err != nil {
-		return nil, err
-	}
-	c := &tls.Config{Certificates: []tls.Certificate{cert}}
-	if files.CAFile != "" {
-		pem, err := os.ReadFile(files.CAFile)
-		if err != nil {
-			return nil, err
-		}
-		c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-		if !c.ClientCAs.AppendCertsFromPEM(pem) {
-			return nil, errors.New(files.CAFile + " holds no certificate")
-		}
-	}
-	return c, nil
 }
 
 func (a *Access) isOperator(p peer) bool {
