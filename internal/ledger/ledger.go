@@ -65,6 +65,13 @@ func (l *Ledger) RanOn(id string) []string {
 	return slices.Clone(l.runs[id])
 }
 
+// Forget drops the record of runs.
+func (l *Ledger) Forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	clear(l.runs)
+}
+
 // Load is a series of requests that are counted together.
 type Load struct {
 	ledger *Ledger

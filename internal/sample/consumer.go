@@ -5,12 +5,14 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/bowout/bowout/internal/ledger"
+	"github.com/bowout/bowout/sdk"
 )
 
 const lookupTimeout = 5 * time.Second
@@ -97,4 +99,18 @@ func (c *Cache) Stock(via http.RoundTripper) Caller {
 		}
 		return ledger.Post(ctx, via, addrs[turn%len(addrs)], id, work)
 	}
+}
+
+// Subscriber returns a Caller that chooses from the SDK's pool.
+func Subscriber(pool *sdk.Pool, via http.RoundTripper) Caller {
+	via = pool.Transport(via)
+	return func(ctx context.Context, id string, work time.Duration) (string, error) {
+		return ledger.Post(ctx, via, "provider", id, work)
+	}
+}
+
+// Transport returns a pool of connections that come from ip, as from another host.
+func Transport(ip string) *http.Transport {
+	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(ip)}}
+	return &http.Transport{DialContext: dialer.DialContext, MaxIdleConnsPerHost: 64}
 }

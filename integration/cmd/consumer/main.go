@@ -14,6 +14,7 @@ import (
 
 	"github.com/bowout/bowout/integration/stock"
 	"github.com/bowout/bowout/internal/sample"
+	"github.com/bowout/bowout/sdk"
 )
 
 var (
@@ -32,25 +33,30 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	listener, err := net.Listen("tcp", *listen)
+	ip, _, err := net.SplitHostPort(*listen)
 	if err != nil {
 		return err
 	}
+	transport := sample.Transport(ip)
+	transport.DisableKeepAlives = !*keepAlive
 	service := stock.Service(*registry, *layout, *name)
-	cache := &sample.Cache{Lookup: func(ctx context.Context) ([]string, error) {
-		return stock.Lookup(ctx, *registry, *layout, service)
-	}}
-	if err := cache.Refresh(ctx); err != nil {
-		log.Print(err)
-	}
-	go cache.Poll(ctx, *period)
+	lookup := func(ctx context.Context) ([]string, error) { return stock.Lookup(ctx, *registry, *layout, service) }
 
-	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: listener.Addr().(*net.TCPAddr).IP}}
-	transport := &http.Transport{DialContext: dialer.DialContext, MaxIdleConnsPerHost: 64, DisableKeepAlives: !*keepAlive}
-	call := cache.Stock(transport)
+	var call sample.Caller
 	if *subscribe {
-		return fmt.Errorf("-subscribe needs the SDK")
+		consumer, err := sdk.Subscribe(service, sdk.Options{Name: "checkout"})
+		if err != nil {
+			return err
+		}
+		call = sample.Subscriber(consumer.NewPool(lookup, *period), transport)
+	} else {
+		cache := &sample.Cache{Lookup: lookup}
+		if err := cache.Refresh(ctx); err != nil {
+			log.Print(err)
+		}
+		go cache.Poll(ctx, *period)
+		call = cache.Stock(transport)
 	}
 	fmt.Println("started")
-	return http.Serve(listener, sample.Door(call))
+	return http.ListenAndServe(*listen, sample.Door(call))
 }
