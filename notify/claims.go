@@ -1,0 +1,138 @@
+package notify
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/bowout/bowout/registry"
+)
+
+// Claim takes one address of a service out of the guard's count. Unless it is
+// silent, it is also the notice to that service's subscribers.
+type Claim struct {
+	// ID is what subscribers acknowledge. One that has left the board is never
+	// used again, or a stale acknowledgement would count.
+	ID string `json:"id"`
+	// Address is spelled as the entry spells it.
+	Address string    `json:"address"`
+	Agent   string    `json:"agent"`
+	Since   time.Time `json:"since"`
+	// Keys are the entries that the agent marks, for a successor without its journal.
+	Keys     []string `json:"keys,omitempty"`
+	Hold     bool     `json:"hold,omitempty"`
+	Silent   bool     `json:"silent,omitempty"`
+	LingerMS int64    `json:"linger_ms,omitempty"`
+	// Left is set by an agent that has exited for good, with its provider.
+	Left bool `json:"left,omitempty"`
+	// Warming turns the record into its opposite: the address came back at Since,
+	// and its share of calls should rise until Expires.
+	Warming bool      `json:"warming,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+func (c Claim) expired(now time.Time) bool { return !c.Expires.IsZero() && now.After(c.Expires) }
+
+// Claims returns the claims on a service.
+func (x *Exchange) Claims(ctx context.Context, service string) ([]Claim, error) {
+	record, err := x.board.Get(ctx, claimsDir, service)
+	if err != nil {
+		return nil, err
+	}
+	return x.parseClaims(service, record.Value)
+}
+
+// AllClaims returns the claims of every service. It passes over damaged records,
+// which fail only those who use that service.
+func (x *Exchange) AllClaims(ctx context.Context) (map[string][]Claim, error) {
+	records, err := x.board.List(ctx, claimsDir)
+	if err != nil {
+		return nil, err
+	}
+	all := map[string][]Claim{}
+	for _, record := range records {
+		claims, err := x.parseClaims(record.Name, record.Value)
+		if err != nil {
+			x.self.Log.Warn("passing over a record", "error", err)
+			continue
+		}
+		if all[record.Name] = claims; len(claims) == 0 {
+			err = x.Edit(ctx, record.Name, unchanged)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func unchanged(claims []Claim) ([]Claim, error) { return claims, nil }
+
+func (x *Exchange) parseClaims(service string, value []byte) ([]Claim, error) {
+	claims, err := decode[[]Claim](value)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read bowout's record %q of %q: %w", claimsDir, service, err)
+	}
+	now := time.Now()
+	claims = slices.DeleteFunc(claims, func(c Claim) bool { return c.expired(now) })
+	for _, c := range claims {
+		x.suspect(c.Agent, service, c.Since)
+	}
+	return claims, nil
+}
+
+// Edit replaces a service's claims with what change makes of them, atomically
+// across hosts. Change may be called several times, and an error from it ends
+// the edit. Nothing is written if nothing has changed.
+func (x *Exchange) Edit(ctx context.Context, service string, change func([]Claim) ([]Claim, error)) error {
+	turn := x.editing[crc32.ChecksumIEEE([]byte(service))%uint32(len(x.editing))]
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, retryPause) {
+		err := x.editOnce(ctx, service, change)
+		if !errors.Is(err, registry.ErrConflict) {
+			return err
+		}
+		if !sleep(ctx, rand.N(pause)) {
+			return err
+		}
+	}
+}
+
+func (x *Exchange) editOnce(ctx context.Context, service string, change func([]Claim) ([]Claim, error)) error {
+	record, err := x.board.Get(ctx, claimsDir, service)
+	if err != nil {
+		return err
+	}
+	claims, err := x.parseClaims(service, record.Value)
+	if err != nil {
+		return err
+	}
+	if claims, err = change(claims); err != nil {
+		return err
+	}
+	var value []byte
+	if len(claims) > 0 {
+		if value, err = encode(claims); err != nil {
+			return err
+		}
+	}
+	if !bytes.Equal(value, record.Value) {
+		if err := x.board.Swap(ctx, claimsDir, service, record.Version, value); err != nil {
+			return err
+		}
+	}
+	x.note(x.claimed, service, slices.ContainsFunc(claims, func(c Claim) bool {
+		return c.Agent == x.self.ID && !c.Warming && !c.Left
+	}))
+	return nil
+}
