@@ -1,0 +1,142 @@
+package bowout.it;
+
+import com.sun.net.httpserver.HttpExchange;
+import com.sun.net.httpserver.HttpServer;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.nio.charset.StandardCharsets;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.concurrent.Executors;
+import org.apache.dubbo.config.ApplicationConfig;
+import org.apache.dubbo.config.ProtocolConfig;
+import org.apache.dubbo.config.ReferenceConfig;
+import org.apache.dubbo.config.RegistryConfig;
+import org.apache.dubbo.config.ServiceConfig;
+import org.apache.dubbo.config.bootstrap.DubboBootstrap;
+import org.apache.dubbo.rpc.service.GenericService;
+
+/**
+ * A provider or consumer that keeps to the rules of internal/ledger, with Dubbo's own defaults but
+ * for retries and the call timeout.
+ *
+ * <p>Its arguments are name=value pairs: role (provider or consumer), ip, port, registry (a Dubbo
+ * address), service (the application's name and the service's group), and for a provider protocol,
+ * qos (a port, or 0 for none) and extra (how many more interfaces it offers).
+ */
+public final class App {
+  private static final String VERSION = "1.0.0";
+  private static final int TIMEOUT_MS = 45_000;
+
+  public static void main(String[] argv) {
+    try {
+      run(pairs(argv));
+    } catch (Exception e) {
+      e.printStackTrace();
+      Runtime.getRuntime().halt(1);
+    }
+  }
+
+  private static void run(Map<String, String> args) throws Exception {
+    Loopback.pin(args.get("ip"));
+    System.setProperty("dubbo.application.logger", "slf4j");
+    System.setProperty("sun.net.httpserver.nodelay", "true");
+
+    boolean provider = args.get("role").equals("provider");
+    ApplicationConfig application =
+        new ApplicationConfig(args.get("service") + (provider ? "" : "-consumer"));
+    int qos = Integer.parseInt(args.getOrDefault("qos", "0"));
+    application.setQosEnable(qos != 0);
+    application.setQosHost("127.0.0.1");
+    application.setQosPort(qos);
+    DubboBootstrap dubbo =
+        DubboBootstrap.getInstance()
+            .application(application)
+            .registry(new RegistryConfig(args.get("registry")));
+    if (provider) {
+      provide(dubbo, args);
+    } else {
+      consume(dubbo, args);
+    }
+    System.out.println("started");
+    Thread.currentThread().join();
+  }
+
+  private static void provide(DubboBootstrap dubbo, Map<String, String> args) {
+    String self = args.get("ip") + ":" + args.get("port");
+    ServiceConfig<Orders> orders = new ServiceConfig<>();
+    orders.setInterface(Orders.class);
+    orders.setGroup(args.get("service"));
+    orders.setVersion(VERSION);
+    orders.setRef(
+        (id, ms) -> {
+          System.out.println("ran " + id);
+          try {
+            Thread.sleep(ms);
+          } catch (InterruptedException e) {
+            throw new IllegalStateException("interrupted", e);
+          }
+          return self;
+        });
+    dubbo.service(orders);
+
+    for (int i = Integer.parseInt(args.getOrDefault("extra", "0")); i > 0; i--) {
+      ServiceConfig<GenericService> extra = new ServiceConfig<>();
+      extra.setInterface("bowout.it.Extra" + i);
+      extra.setGroup(args.get("service"));
+      extra.setGeneric("true");
+      extra.setRef((method, types, values) -> self);
+      dubbo.service(extra);
+    }
+    int port = Integer.parseInt(args.get("port"));
+    dubbo.protocol(new ProtocolConfig(args.getOrDefault("protocol", "dubbo"), port)).start();
+  }
+
+  private static void consume(DubboBootstrap dubbo, Map<String, String> args) throws IOException {
+    ReferenceConfig<Orders> reference = new ReferenceConfig<>();
+    reference.setInterface(Orders.class);
+    reference.setGroup(args.get("service"));
+    reference.setVersion(VERSION);
+    // Other tests offer the same interface in the same registry.
+    reference.setProvidedBy(args.get("service"));
+    reference.setRetries(0);
+    reference.setTimeout(TIMEOUT_MS);
+    reference.setCheck(false);
+    dubbo.reference(reference).start();
+    Orders orders = reference.get();
+
+    int port = Integer.parseInt(args.get("port"));
+    HttpServer door = HttpServer.create(new InetSocketAddress(args.get("ip"), port), 256);
+    door.setExecutor(Executors.newCachedThreadPool());
+    door.createContext("/ready", exchange -> reply(exchange, 200, "ready"));
+    door.createContext(
+        "/call",
+        exchange -> {
+          Map<String, String> query = pairs(exchange.getRequestURI().getQuery().split("&"));
+          try {
+            reply(exchange, 200, orders.call(query.get("id"), Integer.parseInt(query.get("ms"))));
+          } catch (RuntimeException e) {
+            reply(exchange, 502, e.toString());
+          }
+        });
+    door.start();
+  }
+
+  private static void reply(HttpExchange exchange, int status, String text) throws IOException {
+    try (exchange) {
+      byte[] body = text.getBytes(StandardCharsets.UTF_8);
+      exchange.getRequestBody().readAllBytes();
+      exchange.sendResponseHeaders(status, body.length);
+      exchange.getResponseBody().write(body);
+    }
+  }
+
+  private static Map<String, String> pairs(String[] words) {
+    Map<String, String> pairs = new HashMap<>();
+    for (String word : words) {
+      String[] pair = word.split("=", 2);
+      pairs.put(pair[0], pair[1]);
+    }
+    return pairs;
+  }
+}

@@ -1,0 +1,230 @@
+package zookeeper
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/bowout/bowout/registry"
+)
+
+// parkedDir has a directory for each host, with a copy of each node that is
+// deleted as a mark. The copy stays while a restored node is not its owner's.
+const (
+	parkedDir    = home + "/parked"
+	parkedFormat = 1
+)
+
+// parked is the copy of a node.
+type parked struct {
+	Format int      `json:"format"`
+	Key    string   `json:"key"`
+	Data   []byte   `json:"data"`
+	ACL    []zk.ACL `json:"acl"`
+	// Session is the owner's, or 0 if the node was persistent.
+	Session int64 `json:"session"`
+	// Restored is set in the transaction that creates the node again.
+	Restored bool `json:"restored"`
+
+	stat *zk.Stat
+}
+
+func parkedPath(host, key string) string {
+	return fmt.Sprintf("%s/%s/%.16x", parkedDir, escape(host), sha256.Sum256([]byte(key)))
+}
+
+// parseParked returns the copy that is stored at node, or nil if it is not a sound one.
+func parseParked(node string, data []byte, stat *zk.Stat) *parked {
+	p := &parked{stat: stat}
+	if json.Unmarshal(data, p) != nil || p.Format != parkedFormat || path.Base(parkedPath("", p.Key)) != path.Base(node) {
+		return nil
+	}
+	return p
+}
+
+func (p *parked) encode() []byte {
+	data, _ := json.Marshal(p) // None of its types can fail.
+	return data
+}
+
+func (p *parked) node() node { return parse(p.Key, p.Data, p.Session) }
+
+// made reports whether the node with this stat is the one restored from p.
+func (p *parked) made(stat *zk.Stat) bool {
+	return p != nil && p.Restored && stat != nil && stat.Czxid == p.stat.Mzxid
+}
+
+// current returns the entry that a key's node and copy add up to, if any.
+// Either of stat and p may be nil.
+func current(key string, data []byte, stat *zk.Stat, p *parked) (node, bool) {
+	switch {
+	case p.made(stat):
+		n := parse(key, data, p.Session)
+		n.Restored = true
+		return n, true
+	case stat != nil:
+		return parseAt(key, data, stat), true
+	case p != nil && !p.Restored:
+		n := p.node()
+		n.State = registry.Marked
+		return n, true
+	}
+	return node{}, false
+}
+
+// site is what is stored for an entry's key: a node, a copy, both or neither.
+type site struct {
+	detail
+	key  string
+	data []byte
+	stat *zk.Stat
+
+	copyPath string
+	copy     *parked
+}
+
+// edit runs f on what is stored for e, until no other writer comes between.
+func (r *Registry) edit(ctx context.Context, e registry.Entry, f func(t tree, s site) error) error {
+	d, err := detailOf(e)
+	if err != nil {
+		return err
+	}
+	s := site{detail: d, key: e.Key, copyPath: parkedPath(d.Host, e.Key)}
+	return r.client.change(ctx, func(t tree) (err error) {
+		if s.data, s.stat, err = t.get(s.key); err != nil {
+			return err
+		}
+		data, stat, err := t.get(s.copyPath)
+		if err != nil {
+			return err
+		}
+		if s.copy = parseParked(s.copyPath, data, stat); s.copy == nil && stat != nil {
+			return fmt.Errorf("%s is not a copy in format %d; delete it, or upgrade bowout", s.copyPath, parkedFormat)
+		}
+		return f(t, s)
+	})
+}
+
+// Mark implements registry.Entries.
+func (r *Registry) Mark(ctx context.Context, e registry.Entry) error {
+	switch e.Layout {
+	case layoutUnknown:
+		return fmt.Errorf("zookeeper: the layout of %q is not understood", e.Key)
+	case layoutSpring:
+		return r.client.change(ctx, func(t tree) error { return t.editStatus(e.Key, markStatus) })
+	}
+	return r.edit(ctx, e, tree.park)
+}
+
+// park deletes a node and keeps a copy, in one transaction.
+func (t tree) park(s site) error {
+	if s.stat == nil {
+		return nil
+	}
+	p := &parked{Format: parkedFormat, Key: s.key, Data: s.data, Session: s.stat.EphemeralOwner}
+	if s.copy.made(s.stat) {
+		p.Session = s.copy.Session
+	}
+	if n := p.node(); !n.on(registry.NewHosts(s.Host)) {
+		return nil // The key has passed to a provider on another host.
+	}
+	acl, stat, err := t.aclOf(s.key)
+	if stat == nil {
+		return err
+	}
+	p.ACL = acl
+	ops := []op{t.delete(s.key, s.stat.Version)}
+	if s.copy != nil {
+		return t.multi(append(ops, t.set(s.copyPath, p.encode(), s.copy.stat.Version))...)
+	}
+	own, err := t.ownACL()
+	if err != nil {
+		return err
+	}
+	dirs, err := t.mkdir(path.Dir(s.copyPath), own)
+	if err != nil {
+		return err
+	}
+	return t.multi(append(append(ops, dirs...), t.create(s.copyPath, p.encode(), own))...)
+}
+
+// Unmark implements registry.Entries. It cannot tell that an owner has withdrawn
+// a node that was deleted already, and restores that too.
+func (r *Registry) Unmark(ctx context.Context, e registry.Entry) error {
+	switch e.Layout {
+	case layoutUnknown:
+		return nil
+	case layoutSpring:
+		return r.client.change(ctx, func(t tree) error { return t.editStatus(e.Key, unmarkStatus) })
+	}
+	return r.edit(ctx, e, tree.restore)
+}
+
+// restore creates a parked node again. No call creates a node under another's
+// session, and under ours it would vanish with the agent, so it is persistent.
+func (t tree) restore(s site) error {
+	p := s.copy
+	switch {
+	case p == nil || p.made(s.stat):
+		return nil
+	case p.Restored || s.stat != nil:
+		return t.dropCopy(s) // The owner has withdrawn the node since, or written its own.
+	}
+	// Curator makes a service's directory a container, which goes when it is empty.
+	ops, err := t.mkdir(path.Dir(s.key), p.ACL)
+	if err != nil {
+		return err
+	}
+	ops = append(ops, t.create(s.key, p.Data, p.ACL))
+	if p.Session == 0 {
+		return t.dropCopy(s, ops...)
+	}
+	p.Restored = true
+	return t.multi(append(ops, t.set(s.copyPath, p.encode(), p.stat.Version))...)
+}
+
+// dropCopy deletes the copy, in one transaction with other steps.
+func (t tree) dropCopy(s site, with ...op) error {
+	if err := t.multi(append(with, t.delete(s.copyPath, s.copy.stat.Version))...); err != nil {
+		return err
+	}
+	return t.prune(path.Dir(s.copyPath))
+}
+
+// Remove implements registry.Entries.
+func (r *Registry) Remove(ctx context.Context, e registry.Entry) error {
+	if !e.Ephemeral || e.Layout == layoutUnknown {
+		return nil
+	}
+	return r.edit(ctx, e, func(t tree, s site) error {
+		n, _ := current(s.key, s.data, s.stat, s.copy)
+		var ops []op
+		if s.stat != nil && n.Ephemeral && n.Owner == s.Owner {
+			ops = append(ops, t.delete(s.key, s.stat.Version))
+		}
+		// A successor that finds a restored node writes its own data into it. The
+		// copy then stays, to show that the node will not go by itself.
+		later := n.Owner != s.Owner && (n.Restored || s.stat == nil && n.State == registry.Marked)
+		if s.copy == nil || later {
+			return t.multi(ops...)
+		}
+		return t.dropCopy(s, ops...)
+	})
+}
+
+// Writes implements registry.Entries.
+func (r *Registry) Writes(e registry.Entry) []string {
+	d, err := detailOf(e)
+	switch {
+	case err != nil || e.Layout == layoutUnknown:
+		return nil
+	case e.Layout == layoutSpring:
+		return []string{fmt.Sprintf("set %s=%s in the metadata of %s", statusKey, outOfService, e.Key)}
+	}
+	park := fmt.Sprintf("delete %s, keeping a copy in %s", e.Key, parkedPath(d.Host, e.Key))
+	return append(steerWrites(e, d), park)
+}
