@@ -113,10 +113,11 @@ func (l *probeLog) owns(f flow, s socket) bool {
 	if record == nil {
 		return false
 	}
-	if record.cookie == 0 && (!record.closed || s.state != stateEstablished || s.received == 0) {
+	if record.cookie == 0 && (!record.closed || !s.in(1<<stateSynRecv|1<<stateEstablished)) {
 		record.cookie = s.cookie
 	}
-	return record.cookie == s.cookie
+	// A dump may have caught a probe's end just before we closed it.
+	return record.cookie == s.cookie || record.cookie == 0 && s.received == 0
 }
 
 func localAddress(raw syscall.RawConn) (local netip.AddrPort) {

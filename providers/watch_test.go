@@ -1,0 +1,231 @@
+package providers
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+// watched is a Watcher that keeps all that it has seen close.
+type watched struct {
+	*Watcher
+	t      testing.TB
+	closed []Conn
+}
+
+func watch(t testing.TB, address string) *watched {
+	t.Helper()
+	w, err := inspect(t, address).Watch()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = w.Close() })
+	return &watched{Watcher: w, t: t}
+}
+
+func (w *watched) open() []Conn {
+	w.t.Helper()
+	sample, err := w.Sample()
+	require.NoError(w.t, err)
+	require.False(w.t, sample.Lost)
+	w.closed = append(w.closed, sample.Closed...)
+	return sample.Open
+}
+
+// until waits for the only open connection to meet a condition.
+func (w *watched) until(what string, condition func(Conn) bool) (c Conn) {
+	w.t.Helper()
+	eventually(w.t, what, func() bool {
+		open := w.open()
+		if len(open) == 1 {
+			c = open[0]
+		}
+		return len(open) == 1 && condition(c)
+	})
+	return c
+}
+
+func (w *watched) untilClosed(n int) {
+	w.t.Helper()
+	eventually(w.t, "the connections are closed", func() bool { return len(w.open()) == 0 && len(w.closed) >= n })
+	require.Len(w.t, w.closed, n)
+}
+
+func transfer(t testing.TB, from, to net.Conn, n int) {
+	t.Helper()
+	_, err := from.Write(make([]byte, n))
+	require.NoError(t, err)
+	_, err = io.ReadFull(to, make([]byte, n))
+	require.NoError(t, err)
+}
+
+func TestWatchFollowsAConnection(t *testing.T) {
+	for _, bind := range []string{"127.0.0.1:0", ":0"} {
+		l := listen(t, bind)
+		address := fmt.Sprintf("127.0.0.1:%d", portOf(l))
+		w := watch(t, address)
+		client := dial(t, address)
+		_, err := client.Write([]byte("hello"))
+		require.NoError(t, err)
+		c := w.until("the accept queue shows", func(c Conn) bool { return c.Queued })
+		assert.Equal(t, client.LocalAddr().String(), c.Peer.String())
+
+		server := accept(t, l)
+		_, err = io.ReadFull(server, make([]byte, 5))
+		require.NoError(t, err)
+		transfer(t, server, client, 300)
+		require.NoError(t, client.CloseWrite())
+		c = w.until("the peer has closed", func(c Conn) bool { return c.PeerClosed && !c.Queued && c.SinceReceived >= 20*time.Millisecond })
+		assert.Equal(t, []uint64{5, 300, 1}, []uint64{c.Received, c.Sent, uint64(c.Segments)})
+
+		require.NoError(t, server.Close())
+		w.untilClosed(1)
+		assert.Equal(t, []uint64{c.ID, 5, 300}, []uint64{w.closed[0].ID, w.closed[0].Received, w.closed[0].Sent})
+
+		require.NoError(t, l.Close())
+		_, err = w.Sample()
+		assert.ErrorContains(t, err, "nothing listens")
+	}
+}
+
+func TestWatchSeesConnectionsBetweenSamples(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	w := watch(t, l.Addr().String())
+	for i := range 60 {
+		client, server := dial(t, l.Addr().String()), accept(t, l)
+		if i%2 == 0 {
+			transfer(t, client, server, 10)
+		}
+		if i%3 == 0 {
+			require.NoError(t, client.SetLinger(0))
+		}
+		require.NoError(t, client.Close())
+		require.NoError(t, server.Close())
+	}
+	w.untilClosed(60)
+	assert.Len(t, slices.DeleteFunc(w.closed, func(c Conn) bool { return c.Received == 0 }), 30, "a FIN is not a request")
+}
+
+func TestWatchKeepsToItsAddress(t *testing.T) {
+	ours := listen(t, "127.0.0.96:0")
+	other := listen(t, fmt.Sprintf("127.0.0.97:%d", portOf(ours)))
+	w := watch(t, ours.Addr().String())
+	dial(t, other.Addr().String())
+	accept(t, other)
+	for _, l := range []*net.TCPListener{other, ours} {
+		require.NoError(t, dial(t, l.Addr().String()).Close())
+		require.NoError(t, accept(t, l).Close())
+	}
+	w.untilClosed(1)
+}
+
+func TestWatchLeavesOutOurProbes(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "calls 0") }))
+	defer server.Close()
+	address := server.Listener.Addr().String()
+	w := watch(t, address)
+	inside, err := DialInside(t.Context(), self(t), portOf(server.Listener))
+	require.NoError(t, err)
+
+	var probing sync.WaitGroup
+	probing.Go(func() {
+		for range 30 {
+			Inspect(t.Context(), []string{address})
+			Refuses(t.Context(), address)
+			assert.NoError(t, Probe(t.Context(), http.MethodGet, server.URL))
+			_, err := ReadFigure(t.Context(), server.URL, "calls")
+			assert.NoError(t, err)
+		}
+	})
+	for range 100 {
+		assert.Empty(t, w.open())
+	}
+	probing.Wait()
+	require.NoError(t, inside.Close())
+
+	consumer := dial(t, address)
+	require.NoError(t, consumer.Close())
+	w.untilClosed(1)
+	assert.Equal(t, consumer.LocalAddr().String(), w.closed[0].Peer.String())
+}
+
+func TestAConsumerOnAProbesPortIsNotHidden(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	w := watch(t, l.Addr().String())
+	k := knock(t.Context(), l.Addr().String(), time.Minute)
+	require.NoError(t, k.conn.Close())
+
+	consumer, err := (&net.Dialer{LocalAddr: k.conn.LocalAddr()}).Dial("tcp", l.Addr().String())
+	require.NoError(t, err)
+	defer consumer.Close()
+	w.open()
+	_, err = consumer.Write([]byte("call"))
+	require.NoError(t, err)
+	w.until("the consumer shows", func(c Conn) bool { return c.Received == 4 })
+}
+
+func TestWatchReportsOverflow(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	w := watch(t, l.Addr().String())
+	require.NoError(t, w.feed.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, 1) }))
+	eventually(t, "events are lost", func() bool {
+		w.feed.mu.Lock() // stalls the reader
+		for range 20 {
+			_ = dial(t, l.Addr().String()).Close()
+			_ = accept(t, l).Close()
+		}
+		w.feed.mu.Unlock()
+		sample, err := w.Sample()
+		return err == nil && sample.Lost
+	})
+}
+
+func TestTrackerBridgesGapsAndReportsEachEndOnce(t *testing.T) {
+	var tr tracker
+	at := time.Now()
+	step := func(dump, events []socket) Sample {
+		at = at.Add(time.Second)
+		return tr.update(at, dump, events)
+	}
+	live := socket{cookie: 1, state: stateEstablished, inode: 7, received: 9, segments: 1, remote: netip.MustParseAddrPort("10.0.0.1:1")}
+	step([]socket{live}, nil)
+	missed := step(nil, nil)
+	require.Len(t, missed.Open, 1, "one dump can miss a socket")
+	assert.Equal(t, time.Second, missed.Open[0].SinceReceived)
+	assert.Len(t, step([]socket{live}, nil).Open, 1)
+	step(nil, nil)
+	gone := step(nil, nil)
+	assert.Equal(t, []int{0, 1}, []int{len(gone.Open), len(gone.Closed)})
+	assert.Empty(t, step(nil, []socket{live}).Closed, "its event came late")
+
+	orphan := socket{cookie: 2, state: stateFinWait1, unacked: 500}
+	assert.True(t, step([]socket{orphan}, nil).Open[0].Queued)
+	orphan.unacked = 1
+	sent := step([]socket{orphan}, nil)
+	assert.Equal(t, []int{0, 1}, []int{len(sent.Open), len(sent.Closed)})
+	assert.Empty(t, step([]socket{orphan}, []socket{orphan}).Closed)
+	assert.Empty(t, tr.ended)
+}
+
+func BenchmarkSample(b *testing.B) {
+	l := listen(b, "127.0.0.1:0")
+	w := watch(b, l.Addr().String())
+	const n = 5000
+	for range n {
+		require.NoError(b, dial(b, l.Addr().String()).SetLinger(0))
+		require.NoError(b, accept(b, l).SetLinger(0))
+	}
+	b.ReportAllocs()
+	for b.Loop() {
+		require.Equal(b, n, len(w.open()))
+	}
+}
