@@ -59,5 +59,5 @@ defaults:
 #     haproxy: {socket: /run/haproxy/admin.sock}
 
 # There is no TCP listener unless you ask for one, and it needs a token.
-# listen: 127.0.0.1:7117
+# listen: 127.0.0.1:7480
 # tokens: {read_file: /etc/bowout/read-token}

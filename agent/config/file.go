@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -56,13 +57,25 @@ func parseFile(text []byte, format string) (section, error) {
 	return typedSection(tree, reflect.TypeFor[Config](), "")
 }
 
+type tomlError interface {
+	error
+	Position() (line, column int)
+}
+
 func parseWithViper(text []byte, format string) (section, error) {
 	decoder, err := viper.NewCodecRegistry().Decoder(format)
 	if err != nil {
 		return nil, err
 	}
 	tree := section{}
-	return tree, decoder.Decode(text, tree)
+	err = decoder.Decode(text, tree)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+	} else if syntax, ok := errors.AsType[tomlError](err); ok {
+		line, _ := syntax.Position()
+		err = fmt.Errorf("line %d: %w", line, err)
+	}
+	return tree, err
 }
 
 // parseYAML leaves every scalar as the text that was written. YAML's own guesses

@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -49,14 +52,7 @@ func TestShippedExamplesLoad(t *testing.T) {
 	text = regexp.MustCompile(`(?m)^( *)# ( *(- )?[a-z_]+:( |$))`).ReplaceAll(text, []byte("$1$2"))
 	tree, err := parseFile(text, "yaml")
 	require.NoError(t, err)
-	assert.Subset(t, keysIn(tree), []string{"providers", "sinks", "listen", "tokens", "group"})
-}
-
-func keysIn(tree section) (keys []string) {
-	for key := range tree {
-		keys = append(keys, key)
-	}
-	return keys
+	assert.Subset(t, slices.Collect(maps.Keys(tree)), []string{"providers", "sinks", "listen", "tokens", "group"})
 }
 
 func TestConfigAsPeopleWriteIt(t *testing.T) {
@@ -144,6 +140,30 @@ func TestBadConfigIsOneLineThatNamesTheKey(t *testing.T) {
 		assert.NotContains(t, err.Error(), "\n")
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestSyntaxErrorsNameTheLine(t *testing.T) {
+	for name, text := range map[string]string{"a.json": "{\n\"socket\": 1,}", "a.toml": "\nsocket = /a", "a.yaml": "tls:\n\tenabled: no"} {
+		_, err := Load(write(t, name, text))
+		assert.ErrorContains(t, err, "line 2", name)
+	}
+}
+
+func TestDocsNameEveryKey(t *testing.T) {
+	docs, err := os.ReadFile("../../docs/configuration.md")
+	require.NoError(t, err)
+	var check func(reflect.Type)
+	check = func(kind reflect.Type) {
+		if kind.Kind() == reflect.Slice {
+			check(kind.Elem())
+		} else if isSection(kind) {
+			for key, inner := range keysOf(kind) {
+				assert.True(t, regexp.MustCompile("[`.]"+key+"[`.]").Match(docs), key)
+				check(inner)
+			}
+		}
+	}
+	check(reflect.TypeFor[Config]())
 }
 
 func TestProvidersStartFromTheDefaults(t *testing.T) {
