@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"errors"
+	"fmt"
 )
 
 // MaxValue is the size of the largest record, below the limit of every back end.
@@ -48,4 +49,12 @@ func Signal(ch chan<- struct{}) {
 	case ch <- struct{}{}:
 	default:
 	}
+}
+
+// CheckValue refuses a value larger than MaxValue.
+func CheckValue(value []byte) error {
+	if len(value) > MaxValue {
+		return fmt.Errorf("a record of %d bytes is over the limit of %d", len(value), MaxValue)
+	}
+	return nil
 }

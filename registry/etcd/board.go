@@ -63,10 +63,11 @@ func (r *Registry) Swap(ctx context.Context, dir, name, version string, value []
 }
 
 func (r *Registry) store(ctx context.Context, key string, value []byte, when ...clientv3.Cmp) error {
+	if err := registry.CheckValue(value); err != nil {
+		return err
+	}
 	op := clientv3.OpDelete(key)
-	if len(value) > registry.MaxValue {
-		return fmt.Errorf("etcd: a record of %d bytes is over the limit of %d", len(value), registry.MaxValue)
-	} else if value != nil {
+	if value != nil {
 		op = clientv3.OpPut(key, string(value))
 	}
 	reply, err := r.txn(ctx, atMostOnce, when, op)
