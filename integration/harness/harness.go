@@ -34,9 +34,13 @@ import (
 	"github.com/bowout/bowout/internal/ledger"
 )
 
-// Patience is how long to wait for something that must happen. It covers the
-// slowest stock consumer on a busy machine.
-const Patience = 4 * time.Minute
+// Patience is how long to wait for something that must happen. By default it
+// covers the slowest stock consumer on a busy machine.
+var Patience = 4 * time.Minute
+
+func init() {
+	flag.DurationVar(&Patience, "patience", Patience, "how long to wait for what must happen")
+}
 
 // Short declares bounds that suit Poller(Period), with room for a busy machine.
 const (

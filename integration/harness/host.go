@@ -220,21 +220,29 @@ func (h *Host) Online(args ...string) Reply {
 	return h.Expect(api.OK, "online", args...)
 }
 
-// Await runs `bowout status` until cond holds for the provider at the host's
-// address, and returns that provider.
+// Client returns a client of the host's agent, which costs less than a command.
+func (h *Host) Client() *api.Client {
+	client := api.NewClient(h.Socket)
+	h.World.T.Cleanup(client.Close)
+	return client
+}
+
+// Await asks for the status of the provider at the host's address until cond
+// holds, and returns it.
 func (h *Host) Await(what string, cond func(api.Provider) bool) api.Provider {
-	h.World.T.Helper()
-	var r Reply
+	t, client := h.World.T, h.Client()
+	t.Helper()
+	var status api.Result
 	defer func() {
-		if h.World.T.Failed() {
-			h.World.T.Logf("last status of %s: %s", h.Addr(), r.Stdout)
+		if t.Failed() {
+			t.Logf("last status of %s: %+v", h.Addr(), status)
 		}
 	}()
 	h.World.Until(h.Addr()+" "+what, func() bool {
-		r = h.Begin("status", h.Addr()).Reply()
-		return len(r.Providers) == 1 && cond(r.Providers[0])
+		status = client.Status(t.Context(), h.Addr())
+		return len(status.Providers) == 1 && cond(status.Providers[0])
 	})
-	return r.Providers[0]
+	return status.Providers[0]
 }
 
 // AwaitState waits until the provider at the host's address is in that state.

@@ -5,12 +5,17 @@ import (
 	"slices"
 
 	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
 
 	"github.com/bowout/bowout/integration/stock"
 	"github.com/bowout/bowout/registry"
+	"github.com/bowout/bowout/registry/consul"
+	"github.com/bowout/bowout/registry/etcd"
+	"github.com/bowout/bowout/registry/zookeeper"
 )
 
-var openers = map[string]registry.Opener{}
+var openers = map[string]registry.Opener{"etcd": etcd.Open, "consul": consul.Open, "zookeeper": zookeeper.Open}
 
 // Open returns a back end for the registry at url, with which a test can read
 // and write behind the agents' backs.
@@ -30,4 +35,14 @@ func (h *Host) Entries(r registry.Registry) []registry.Entry {
 	entries, err := r.Find(h.World.T.Context(), registry.NewHosts(h.IP))
 	require.NoError(h.World.T, err)
 	return slices.DeleteFunc(entries, func(e registry.Entry) bool { return !slices.Contains(e.Addresses, h.Addr()) })
+}
+
+// Etcd returns etcd's own client of the registry at url.
+func (w *World) Etcd(url string) *clientv3.Client {
+	w.T.Helper()
+	_, hosts, _ := stock.SplitURL(url)
+	c, err := clientv3.New(clientv3.Config{Endpoints: hosts, Logger: zap.NewNop()})
+	require.NoError(w.T, err)
+	w.T.Cleanup(func() { c.Close() })
+	return c
 }
