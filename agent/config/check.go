@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/bowout/bowout/agent/phases"
 	"github.com/bowout/bowout/notify/sink"
 )
 
@@ -112,6 +113,9 @@ func (s Settings) check() error {
 		return fmt.Errorf("qos_port: %d is not a port", s.QoSPort)
 	case s.GracePeriod == 0:
 		return errors.New("grace_period: must be more than 0")
+	}
+	if _, err := phases.New(s.Phases); err != nil {
+		return fmt.Errorf("phases: %w", err)
 	}
 	return nil
 }
