@@ -52,7 +52,8 @@ func Inspect(ctx context.Context, addresses []string) []Endpoint {
 	endpoints := in.inspect(ctx, addresses)
 	for i, e := range endpoints {
 		forwarded, target := forwarding(e)
-		if !forwarded {
+		bypassed := !forwarded && e.Visible && !e.ns.foreign() && in.servedElsewhere(ctx, e.dialed)
+		if !forwarded && !bypassed {
 			continue
 		}
 		endpoints[i] = Endpoint{Accepts: e.Accepts, Refused: e.Refused, Busy: e.Busy}
@@ -269,12 +270,16 @@ func (in *inspection) remainsIn(ns netns, addr netip.AddrPort, hasAddress bool) 
 }
 
 // servedElsewhere reports whether other hosts' connections to addr are translated
-// to an address that accepts. Such a rule need not apply to our own connections.
+// to an address that is not ours, and accepts. Such a rule need not apply to our
+// own connections, which are then refused or reach some other listener.
 func (in *inspection) servedElsewhere(ctx context.Context, addr netip.AddrPort) bool {
 	if addr.Addr().IsLoopback() {
 		return false
 	}
 	for _, inner := range in.translations()[addr] {
+		if own, _ := in.own(); own.has(inner.Addr()) {
+			continue
+		}
 		if k := knock(ctx, inner.String(), connectTimeout); k.conn != nil {
 			_ = k.conn.Close()
 			return true
