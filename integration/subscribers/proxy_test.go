@@ -29,7 +29,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // proxy is a real proxy before three servers, with the config of its sink.
 type proxy struct {
 	*harness.Process
-	t       *testing.T
+	t       testing.TB
 	sink    sink.Config
 	a, b, c string
 	// A request for /hold tells held where it is, and runs until release is called.
@@ -37,7 +37,7 @@ type proxy struct {
 	release func()
 }
 
-func startProxy(t *testing.T, program harness.Program, sinkConfig func(testing.TB, harness.Place) string) *proxy {
+func startProxy(t testing.TB, program harness.Program, sinkConfig func(testing.TB, harness.Place) string) *proxy {
 	released := make(chan struct{})
 	p := &proxy{t: t, held: make(chan string, 16), release: sync.OnceFunc(func() { close(released) })}
 	host := harness.New(t, "etcd://127.0.0.1:1").NewHost() // the registry is never used
