@@ -1,0 +1,108 @@
+package io.github.bowout.spring;
+
+import io.github.bowout.Agent;
+import io.github.bowout.Reporter;
+import io.github.bowout.Subscriber;
+import org.springframework.beans.factory.config.BeanDefinition;
+import org.springframework.boot.autoconfigure.AutoConfiguration;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnWebApplication;
+import org.springframework.boot.context.event.ApplicationStartedEvent;
+import org.springframework.cloud.loadbalancer.annotation.LoadBalancerClientSpecification;
+import org.springframework.context.ApplicationListener;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.DependsOn;
+import org.springframework.context.annotation.Role;
+import org.springframework.core.env.Environment;
+
+/** Makes a Spring Boot application a subscriber if it balances calls, and a reporter if it serves. */
+@AutoConfiguration
+@ConditionalOnProperty(name = "bowout.enabled", matchIfMissing = true)
+public final class BowoutAutoConfiguration {
+  BowoutAutoConfiguration() {}
+
+  private static String name(Environment environment) {
+    return environment.getProperty("spring.application.name", "spring");
+  }
+
+  @Configuration(proxyBeanMethods = false)
+  @ConditionalOnClass(LoadBalancerClientSpecification.class)
+  static class Consumer {
+    @Bean
+    @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
+    static Subscriber bowoutSubscriber(Environment environment) {
+      return new Subscriber(new Agent(environment::getProperty), name(environment));
+    }
+
+    /** The dependency has the subscriber made first, so that it says goodbye last. */
+    @Bean
+    @DependsOn("bowoutSubscriber")
+    static ClientPostProcessor bowoutClientPostProcessor() {
+      return new ClientPostProcessor();
+    }
+
+    /** A name that starts with "default." puts the class in every service's own context. */
+    @Bean
+    static LoadBalancerClientSpecification bowoutLoadBalancers() {
+      return new LoadBalancerClientSpecification("default.bowout", new Class<?>[] {BalancerPostProcessor.class});
+    }
+
+    @Configuration(proxyBeanMethods = false)
+    @ConditionalOnClass(name = "feign.Capability")
+    static class Feign {
+      @Bean
+      FeignScope bowoutFeignScope() {
+        return new FeignScope();
+      }
+    }
+
+    @Configuration(proxyBeanMethods = false)
+    @ConditionalOnClass(name = "org.springframework.cloud.gateway.filter.GlobalFilter")
+    static class Gateway {
+      @Bean
+      GatewayScope bowoutGatewayScope() {
+        return new GatewayScope();
+      }
+    }
+  }
+
+  @Configuration(proxyBeanMethods = false)
+  @ConditionalOnWebApplication
+  static class Provider {
+    @Bean
+    Reporter bowoutReporter(Environment environment) {
+      return new Reporter(new Agent(environment::getProperty), name(environment));
+    }
+
+    /** Only the main server's port is named: a management port has filters of its own. */
+    @Bean
+    ApplicationListener<ApplicationStartedEvent> bowoutPort(Reporter reporter, Environment environment) {
+      return started -> {
+        Integer port = environment.getProperty("local.server.port", Integer.class);
+        if (port != null) {
+          reporter.cover(port);
+        }
+      };
+    }
+
+    @Configuration(proxyBeanMethods = false)
+    @ConditionalOnWebApplication(type = ConditionalOnWebApplication.Type.SERVLET)
+    static class Servlet {
+      @Bean
+      ServletCounter bowoutServletCounter(Reporter reporter) {
+        return new ServletCounter(reporter);
+      }
+    }
+
+    @Configuration(proxyBeanMethods = false)
+    @ConditionalOnWebApplication(type = ConditionalOnWebApplication.Type.REACTIVE)
+    static class Reactive {
+      @Bean
+      ReactiveCounter bowoutReactiveCounter(Reporter reporter) {
+        return new ReactiveCounter(reporter);
+      }
+    }
+  }
+}
