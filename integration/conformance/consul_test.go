@@ -1,15 +1,24 @@
 package conformance
 
 import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/bowout/bowout/integration/servers"
@@ -57,4 +66,232 @@ func consulAdmin(t testing.TB, s *servers.Server, node int) *api.Client {
 	c, err := api.NewClient(cfg)
 	require.NoError(t, err)
 	return c
+}
+
+// consulService registers a service with a passing check, and returns its ID.
+func consulService(t *testing.T, c *api.Client, name, host string) string {
+	id := name + "-" + host
+	require.NoError(t, c.Agent().ServiceRegister(&api.AgentServiceRegistration{
+		ID: id, Name: name, Address: host, Port: 80, Check: &api.AgentServiceCheck{TTL: "1h", Status: api.HealthPassing},
+	}))
+	t.Cleanup(func() { _ = c.Agent().ServiceDeregister(id) }) // The test may have done so, or stopped the server.
+	return id
+}
+
+// consulWatcher follows a service by blocking queries, as consul-template does,
+// and returns a function that gives the IDs it holds.
+func consulWatcher(t *testing.T, c *api.Client, name string, passing bool) func() []string {
+	var held atomic.Pointer[[]string]
+	held.Store(new([]string))
+	go func() {
+		for index := uint64(0); ; {
+			found, meta, err := c.Health().Service(name, "", passing, (&api.QueryOptions{WaitIndex: index}).WithContext(t.Context()))
+			if err != nil {
+				return
+			}
+			var ids []string
+			for _, e := range found {
+				ids = append(ids, e.Service.ID)
+			}
+			held.Store(&ids)
+			index = meta.LastIndex
+		}
+	}()
+	return func() []string { return *held.Load() }
+}
+
+func TestConsulEveryKindOfConsumerSeesTheMark(t *testing.T) {
+	t.Parallel()
+	dns := servers.Port(t)
+	s := servers.Start(t, servers.Consul, servers.Extra(fmt.Sprintf("ports { dns = %d }", dns)))
+	admin := consulAdmin(t, s, 0)
+	ours, peer := consulService(t, admin, "orders", "127.0.0.8"), consulService(t, admin, "orders", "127.0.0.9")
+	all, passing := consulWatcher(t, admin, "orders", false), consulWatcher(t, admin, "orders", true)
+	resolver := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, fmt.Sprint("127.0.0.1:", dns))
+	}}
+	see := func(ids ...string) {
+		soon(t, func(ctx context.Context, c *assert.CollectT) {
+			assert.ElementsMatch(c, ids, all(), "a blocking query")
+			assert.ElementsMatch(c, ids, passing(), "a blocking query for passing instances")
+			addresses, err := resolver.LookupHost(ctx, "orders.service.consul.")
+			assert.NoError(c, err)
+			assert.Len(c, addresses, len(ids), "DNS")
+		})
+	}
+	// Slow writes let the watchers block again after each one.
+	r := consulBehind(t, s, func(int) bool { time.Sleep(200 * time.Millisecond); return true })
+	see(ours, peer)
+	e := entryAt(t, r, "127.0.0.8")
+	require.NoError(t, r.Mark(t.Context(), e))
+	see(peer)
+
+	s.Restart(t)
+	r = open(t, consul.Open, s.Options(t))
+	assert.Equal(t, registry.Marked, entryAt(t, r, "127.0.0.8").State, "after the agent's restart")
+	all, passing = consulWatcher(t, admin, "orders", false), consulWatcher(t, admin, "orders", true)
+	for _, id := range []string{ours, peer} {
+		require.NoError(t, admin.Agent().UpdateTTL("service:"+id, "", api.HealthPassing))
+	}
+	see(peer)
+	require.NoError(t, r.Unmark(t.Context(), e))
+	see(ours, peer)
+}
+
+func TestConsulMarkKeepsTheRegistrationWhereverItIsCut(t *testing.T) {
+	t.Parallel()
+	s := servers.Shared(t, servers.Consul)
+	agent, r := consulAdmin(t, s, 0).Agent(), open(t, consul.Open, s.Options(t))
+	const host, id = "127.255.3.1", `kept "1"`
+	require.NoError(t, agent.ServiceRegister(&api.AgentServiceRegistration{
+		ID: id, Name: "kept", Address: host, Port: 80, Tags: []string{"v1"}, Meta: map[string]string{"zone": "a"},
+		Weights: &api.AgentWeights{Passing: 7, Warning: 2}, EnableTagOverride: true,
+		TaggedAddresses: map[string]api.ServiceAddress{"grpc": {Address: "grpc://" + host + ":90", Port: 90}},
+		Checks:          api.AgentServiceChecks{{TTL: "1h", Status: api.HealthPassing}, {TTL: "2h", Status: api.HealthWarning}},
+	}))
+	defer agent.ServiceDeregister(id) //nolint:errcheck // The server is thrown away.
+	state := func() (services map[string]*api.AgentService, statuses map[string]string) {
+		services, err := agent.ServicesWithFilter(`Address == "` + host + `"`)
+		require.NoError(t, err)
+		checks, err := agent.ChecksWithFilter(`ServiceID matches "^kept"`)
+		require.NoError(t, err)
+		statuses = map[string]string{}
+		for id, check := range checks {
+			statuses[id] = check.Status
+		}
+		return services, statuses
+	}
+	services, checks := state()
+	e := entryAt(t, r, host)
+	assert.Equal(t, []string{host + ":80", host + ":90"}, e.Addresses, "Kratos's tagged addresses")
+	assert.False(t, e.Healthy)
+	assert.False(t, e.Ephemeral)
+
+	for writes := range 4 {
+		for _, finish := range []bool{false, true} {
+			require.Error(t, consulCutAfter(t, s, writes).Mark(t.Context(), e))
+			assert.Equal(t, registry.Serving, entryAt(t, r, host).State, "after %d writes", writes)
+			if finish {
+				require.NoError(t, r.Mark(t.Context(), e))
+				assert.Equal(t, registry.Marked, entryAt(t, r, host).State)
+				require.Error(t, consulCutAfter(t, s, writes%3).Unmark(t.Context(), e))
+			}
+			require.NoError(t, r.Unmark(t.Context(), e))
+			servicesAfter, checksAfter := state()
+			assert.Equal(t, services, servicesAfter)
+			assert.Equal(t, checks, checksAfter)
+		}
+	}
+}
+
+func TestConsulNeverLiftsAnOperatorsMaintenance(t *testing.T) {
+	t.Parallel()
+	s := servers.Shared(t, servers.Consul)
+	admin, r := consulAdmin(t, s, 0), open(t, consul.Open, s.Options(t))
+	id := consulService(t, admin, "maintained", "127.255.4.1")
+	e := entryAt(t, r, "127.255.4.1")
+	mark := func() error { return r.Mark(t.Context(), e) }
+	maintain := func() error { return admin.Agent().EnableServiceMaintenance(id, "disk swap") }
+	for _, steps := range [][]func() error{{maintain, mark}, {mark, maintain}} {
+		for _, step := range steps {
+			require.NoError(t, step())
+		}
+		require.NoError(t, r.Unmark(t.Context(), e))
+		assert.False(t, entryAt(t, r, "127.255.4.1").Healthy)
+		require.NoError(t, admin.Agent().DisableServiceMaintenance(id))
+		assert.True(t, entryAt(t, r, "127.255.4.1").Healthy)
+	}
+}
+
+func TestConsulDoesNotBringBackAServiceWithdrawnBetweenWrites(t *testing.T) {
+	t.Parallel()
+	s := servers.Shared(t, servers.Consul)
+	admin, r := consulAdmin(t, s, 0), open(t, consul.Open, s.Options(t))
+	const host, writesInMark = "127.255.5.1", 4
+	for at := 1; at <= writesInMark+3; at++ {
+		id := consulService(t, admin, "withdrawn", host)
+		e := entryAt(t, r, host)
+		racing := consulBehind(t, s, func(write int) bool { return write != at || admin.Agent().ServiceDeregister(id) == nil })
+		require.NoError(t, racing.Mark(t.Context(), e), "write %d", at)
+		require.NoError(t, racing.Unmark(t.Context(), e), "write %d", at)
+		assert.Empty(t, entriesAt(t, r, host), "write %d", at)
+	}
+}
+
+func TestConsulFindsWhatOtherAgentsHold(t *testing.T) {
+	t.Parallel()
+	s := servers.Start(t, servers.Consul, servers.Cluster(2))
+	both, first := s.Options(t), s.Options(t)
+	first.Hosts = first.Hosts[:1]
+	consulService(t, consulAdmin(t, s, 0), "near", "") // An empty address is the node's.
+	consulService(t, consulAdmin(t, s, 1), "remote", "")
+
+	r := open(t, consul.Open, first)
+	found := entriesAt(t, r, "127.0.0.1")
+	require.Len(t, found, 2)
+	assert.Equal(t, []string{"127.0.0.1:80"}, found[0].Addresses)
+	assert.Equal(t, registry.Serving, found[0].State)
+	assert.Equal(t, registry.Unknown, found[1].State)
+	assert.ErrorContains(t, r.Mark(t.Context(), found[1]), `node "node1"`)
+
+	r = open(t, consul.Open, both)
+	require.NoError(t, r.Mark(t.Context(), entriesAt(t, r, "127.0.0.1")[1]))
+	assert.Equal(t, registry.Marked, entriesAt(t, r, "127.0.0.1")[1].State)
+}
+
+// TestConsulLeastPolicyOverTLS uses the policy that docs/registries/consul.md
+// gives, and shows that it can spare no rule.
+func TestConsulLeastPolicyOverTLS(t *testing.T) {
+	t.Parallel()
+	s := servers.Start(t, servers.Consul, servers.Auth(), servers.TLS(servers.NewCerts(t)))
+	admin := consulAdmin(t, s, 0)
+	page, err := os.ReadFile(filepath.Join(servers.Root(t), "docs/registries/consul.md"))
+	require.NoError(t, err)
+	_, policy, _ := strings.Cut(string(page), "```hcl\n")
+	policy, _, _ = strings.Cut(policy, "\n```")
+	rules := strings.Split(policy, "\n")
+	with := func(rules []string) registry.Registry {
+		var token *api.ACLToken
+		soon(t, func(_ context.Context, c *assert.CollectT) { // ACLs come up after the catalog.
+			policy, _, err := admin.ACL().PolicyCreate(&api.ACLPolicy{Name: rand.Text(), Rules: strings.Join(rules, "\n")}, nil)
+			require.NoError(c, err)
+			token, _, err = admin.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
+			require.NoError(c, err)
+		})
+		opts := s.Options(t)
+		opts.Token = token.SecretID
+		return open(t, consul.Open, opts)
+	}
+	r := with(rules)
+	consulService(t, admin, "orders", "127.0.0.9")
+	exerciseAll(t, r, "127.0.0.9")
+
+	e := entryAt(t, r, "127.0.0.9")
+	for i, rule := range rules {
+		lesser := with(slices.Delete(slices.Clone(rules), i, i+1))
+		_, err := lesser.Check(t.Context())
+		if err == nil {
+			err = lesser.Mark(t.Context(), e)
+		}
+		assert.ErrorIs(t, err, registry.ErrDenied, "without %s", rule)
+	}
+
+	opts := s.Options(t)
+	opts.TLS = servers.NewCerts(t).Client()
+	_, err = open(t, consul.Open, opts).Check(t.Context())
+	assert.ErrorContains(t, err, "certificate")
+}
+
+func TestConsulWatchesMoreThanItCanBlockOn(t *testing.T) {
+	t.Parallel()
+	s := servers.Shared(t, servers.Consul)
+	board := open(t, consul.Open, s.Options(t)).(registry.Board)
+	var watches []<-chan struct{}
+	for i := range 70 {
+		ch, err := board.Notify(t.Context(), fmt.Sprint("many", i), "")
+		require.NoError(t, err)
+		watches = append(watches, ch)
+	}
+	require.NoError(t, board.Put(t.Context(), "many69", "a", []byte("1")))
+	awaitChange(t, board, watches[69], "many69", "a", "1")
 }

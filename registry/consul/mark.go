@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -41,7 +42,7 @@ func (r *Registry) locate(ctx context.Context, e registry.Entry) (*instance, err
 		if failed = errors.Join(failed, err); err != nil || me.Config.NodeName != d.Node {
 			continue
 		}
-		services, err := a.calls.Agent().ServicesWithFilterOpts("ID == "+literal(d.ID)+" or ID == "+literal(d.ID+twinSuffix), query(ctx))
+		services, err := a.services(ctx, d.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -51,6 +52,8 @@ func (r *Registry) locate(ctx context.Context, e registry.Entry) (*instance, err
 			if slices.ContainsFunc(now.Addresses, func(address string) bool { return slices.Contains(e.Addresses, address) }) {
 				i.service = s
 			}
+		} else if _, _, err := a.calls.Agent().Service(d.ID, query(ctx)); hasStatus(err, http.StatusForbidden) {
+			return nil, err // It is hidden, not gone.
 		}
 		return i, nil
 	}
@@ -83,12 +86,8 @@ func (i *instance) mark(ctx context.Context) error {
 	}
 	name, parked := strings.CutPrefix(i.service.Service, parkedPrefix)
 	if !parked {
-		err := i.calls.Agent().CheckRegisterOpts(&api.AgentCheckRegistration{
-			ID: checkID(i.id), ServiceID: i.id, Name: "Taken offline by bowout", Notes: "Run `bowout online` on the provider's host to lift this.",
-			AgentServiceCheck: api.AgentServiceCheck{TTL: "87600h", Status: api.HealthCritical},
-		}, query(ctx))
-		if err != nil {
-			return err
+		if err := i.addCheck(ctx); err != nil {
+			return i.unlessGone(ctx, err)
 		}
 		twin := registration(i.service, name)
 		twin.ID, twin.Check = i.id+twinSuffix, shortLived()
@@ -137,7 +136,35 @@ func (i *instance) unmark(ctx context.Context) error {
 	if len(checks) == 0 || i.service == nil {
 		return nil
 	}
-	return i.calls.Agent().CheckDeregisterOpts(checkID(i.id), query(ctx))
+	// Removing a check wakes queries on the name that the catalog has for it, which
+	// may be the parked one until the check is written again.
+	if err = i.addCheck(ctx); err == nil {
+		err = i.calls.Agent().CheckDeregisterOpts(checkID(i.id), query(ctx))
+	}
+	return i.unlessGone(ctx, err)
+}
+
+func (i *instance) addCheck(ctx context.Context) error {
+	return i.calls.Agent().CheckRegisterOpts(&api.AgentCheckRegistration{
+		ID: checkID(i.id), ServiceID: i.id,
+		Name: "Taken offline by bowout", Notes: "Run `bowout online` on the provider's host to lift this.",
+		AgentServiceCheck: api.AgentServiceCheck{TTL: "87600h", Status: api.HealthCritical},
+	}, query(ctx))
+}
+
+// unlessGone forgives an error if the owner has just withdrawn the service.
+func (i *instance) unlessGone(ctx context.Context, err error) error {
+	if err != nil {
+		if services, again := i.services(ctx, i.id); again == nil && services[i.id] == nil {
+			return i.dropTwin(ctx)
+		}
+	}
+	return err
+}
+
+// services returns the service with an ID, and its twin, as far as they exist.
+func (a *agent) services(ctx context.Context, id string) (map[string]*api.AgentService, error) {
+	return a.calls.Agent().ServicesWithFilterOpts("ID == "+literal(id)+" or ID == "+literal(id+twinSuffix), query(ctx))
 }
 
 // rename registers the service again under another name, which keeps its checks.
@@ -223,8 +250,13 @@ func (a *agent) await(ctx context.Context, name string, wanted func(ids map[stri
 		if wanted(ids) {
 			return nil
 		}
+		// The catalog hides what a token may not read, and gives no error.
+		node, _, err := a.calls.Catalog().Node(me.Config.NodeName, consistent(ctx))
+		if err == nil && node == nil {
+			return fmt.Errorf("%w: the catalog does not show node %q, which the token must be able to read", registry.ErrDenied, me.Config.NodeName)
+		}
 		if time.Now().After(limit) || !sleep(ctx, 50*time.Millisecond) {
-			return fmt.Errorf("the catalog does not show a change to service %q: the token may lack read on node %q", name, me.Config.NodeName)
+			return fmt.Errorf("the agent has not passed a change to service %q on to the catalog", name)
 		}
 	}
 }
