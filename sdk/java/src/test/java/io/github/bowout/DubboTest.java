@@ -66,7 +66,7 @@ class DubboTest {
           .addParameter("bind.ip", "::ffff:127.0.0.1")
           .setScopeModel(module);
       protocol.export(proxies.getInvoker(provider(url.getAddress()), Orders.class, url.addParameter("side", "provider")));
-      invokers.add(protocol.refer(Orders.class, url.addParameter("side", "consumer").addParameter("application", "shop")));
+      invokers.add(protocol.refer(Orders.class, url.addParameters("side", "consumer", "application", "shop", "async", "true")));
     }
     StaticDirectory<Orders> directory = new StaticDirectory<>(invokers.get(0).getUrl(), invokers);
     directory.buildRouterChain();
