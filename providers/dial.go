@@ -28,8 +28,12 @@ func plain(a netip.AddrPort) netip.AddrPort {
 // does not take them for traffic.
 var probes = probeLog{dialing: map[syscall.RawConn]netip.AddrPort{}, made: map[flow]*probeRecord{}}
 
-// probeMemory is how long after we close a probe the provider may close its end.
-const probeMemory = 10 * time.Second
+// How long after we close a probe the provider's end may still look open, and
+// may still exist.
+const (
+	finDelay    = 100 * time.Millisecond
+	probeMemory = 10 * time.Second
+)
 
 type probeLog struct {
 	mu      sync.Mutex
@@ -38,7 +42,8 @@ type probeLog struct {
 }
 
 type probeRecord struct {
-	closed bool
+	silent bool // it sends nothing
+	closed time.Time
 	cookie uint64 // of the provider's end, once it has been seen
 }
 
@@ -54,7 +59,8 @@ func (l *probeLog) locked(f func()) {
 	f()
 }
 
-// dial connects and logs the connection. Prepare, if not nil, sets socket options.
+// dial connects and logs the connection. One that will send nothing has prepare,
+// which sets its socket options.
 func (l *probeLog) dial(ctx context.Context, address string, prepare func(fd int) error) (*probeConn, error) {
 	var attempts []syscall.RawConn
 	defer l.locked(func() {
@@ -78,14 +84,14 @@ func (l *probeLog) dial(ctx context.Context, address string, prepare func(fd int
 	if err != nil {
 		return nil, err
 	}
-	c := &probeConn{TCPConn: conn.(*net.TCPConn), record: &probeRecord{}}
+	c := &probeConn{TCPConn: conn.(*net.TCPConn), record: &probeRecord{silent: prepare != nil}}
 	l.locked(func() { l.made[flowOf(conn)] = c.record })
 	return c, nil
 }
 
 func (c *probeConn) Close() error {
 	err := c.TCPConn.Close()
-	probes.locked(func() { c.record.closed = true })
+	probes.locked(func() { c.record.closed = time.Now() })
 	f, record := flowOf(c), c.record
 	time.AfterFunc(probeMemory, func() {
 		probes.locked(func() {
@@ -97,10 +103,12 @@ func (c *probeConn) Close() error {
 	return err
 }
 
-// owns reports whether s, the server's end of f, belongs to a probe. A consumer
-// may be given the port of a probe that has ended, and must not be hidden: so a
-// probe accounts for one socket only, and a closed one not for a live connection.
-func (l *probeLog) owns(f flow, s socket) bool {
+// owns reports whether s, the server's end of f as read at a time, belongs to a probe.
+//
+// A consumer may be given the port of a probe that has ended, and must not be
+// hidden. So a probe accounts for one socket only, and for none that brings
+// data well after the probe was closed.
+func (l *probeLog) owns(f flow, s socket, at time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// The server's end exists before our connect returns.
@@ -113,11 +121,13 @@ func (l *probeLog) owns(f flow, s socket) bool {
 	if record == nil {
 		return false
 	}
-	if record.cookie == 0 && (!record.closed || !s.in(1<<stateSynRecv|1<<stateEstablished)) {
+	if record.silent {
+		return s.segments == 0
+	}
+	if record.cookie == 0 && (record.closed.IsZero() || at.Before(record.closed.Add(finDelay)) || s.state != stateEstablished) {
 		record.cookie = s.cookie
 	}
-	// A dump may have caught a probe's end just before we closed it.
-	return record.cookie == s.cookie || record.cookie == 0 && s.received == 0
+	return record.cookie == s.cookie
 }
 
 func localAddress(raw syscall.RawConn) (local netip.AddrPort) {
@@ -140,6 +150,14 @@ func halfOpen(fd int) error {
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1),
 		unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}),
 	)
+}
+
+// ownPort binds a client to a port that no other socket on this host shares.
+func ownPort(fd int, server netip.AddrPort) error {
+	if server.Addr().Is4() {
+		return unix.Bind(fd, &unix.SockaddrInet4{})
+	}
+	return unix.Bind(fd, &unix.SockaddrInet6{})
 }
 
 // knocked is the outcome of a connect to each of a name's addresses in turn.

@@ -206,15 +206,8 @@ func (in *inspection) follow(ctx context.Context, server netip.AddrPort) arrival
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	// A port that is bound is ours alone, so it identifies the connection even
-	// when both addresses are translated.
-	conn, err := probes.dial(ctx, server.String(), func(fd int) error {
-		var wildcard unix.Sockaddr = &unix.SockaddrInet6{}
-		if server.Addr().Is4() {
-			wildcard = &unix.SockaddrInet4{}
-		}
-		return cmp.Or(unix.Bind(fd, wildcard), halfOpen(fd))
-	})
+	// The port identifies the connection even when both addresses are translated.
+	conn, err := probes.dial(ctx, server.String(), func(fd int) error { return cmp.Or(ownPort(fd, server), halfOpen(fd)) })
 	if err != nil {
 		return arrival{}
 	}

@@ -90,21 +90,22 @@ func (w *Watcher) Sample() (Sample, error) {
 	if err != nil {
 		return Sample{}, err
 	}
-	sample := w.tracker.update(at, slices.DeleteFunc(dump, w.irrelevant), slices.DeleteFunc(events, w.irrelevant))
+	irrelevant := func(s socket) bool { return w.irrelevant(s, at) }
+	sample := w.tracker.update(at, slices.DeleteFunc(dump, irrelevant), slices.DeleteFunc(events, irrelevant))
 	sample.Lost = lost
 	return sample, nil
 }
 
 // irrelevant is true of listeners and of our own probes.
-func (w *Watcher) irrelevant(s socket) bool {
+func (w *Watcher) irrelevant(s socket, at time.Time) bool {
 	if s.remote.Addr().IsUnspecified() {
 		return true
 	}
 	if w.tracker.open[s.cookie] != nil {
 		return false
 	}
-	return probes.owns(flow{s.remote, s.local}, s) ||
-		w.endpoint.ns.foreign() && probes.owns(flow{s.remote, w.endpoint.dialed}, s)
+	return probes.owns(flow{s.remote, s.local}, s, at) ||
+		w.endpoint.ns.foreign() && probes.owns(flow{s.remote, w.endpoint.dialed}, s, at)
 }
 
 // closedMemory is how long a connection that was reported closed is remembered,

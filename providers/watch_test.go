@@ -1,6 +1,7 @@
 package providers
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -161,10 +162,12 @@ func TestWatchLeavesOutOurProbes(t *testing.T) {
 func TestAConsumerOnAProbesPortIsNotHidden(t *testing.T) {
 	l := listen(t, "127.0.0.1:0")
 	w := watch(t, l.Addr().String())
-	k := knock(t.Context(), l.Addr().String(), time.Minute)
-	require.NoError(t, k.conn.Close())
+	server := l.Addr().(*net.TCPAddr).AddrPort()
+	probe, err := probes.dial(t.Context(), server.String(), func(fd int) error { return cmp.Or(ownPort(fd, server), halfOpen(fd)) })
+	require.NoError(t, err)
+	require.NoError(t, probe.Close())
 
-	consumer, err := (&net.Dialer{LocalAddr: k.conn.LocalAddr()}).Dial("tcp", l.Addr().String())
+	consumer, err := (&net.Dialer{LocalAddr: probe.LocalAddr()}).Dial("tcp", l.Addr().String())
 	require.NoError(t, err)
 	defer consumer.Close()
 	w.open()
