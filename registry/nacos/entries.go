@@ -1,0 +1,206 @@
+package nacos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bowout/bowout/registry"
+	"github.com/bowout/bowout/registry/dubbo"
+	"github.com/bowout/bowout/registry/internal/rest"
+)
+
+const (
+	// cheapWalk is the number of instances up to which every Find reads them all.
+	cheapWalk = 1000
+	// shortcutLife is how long a larger registry may go without a walk.
+	shortcutLife = time.Minute
+)
+
+// detail is an entry's Detail.
+type detail struct {
+	ref
+	Weight float64     `json:"weight"`
+	Rule   *dubbo.Rule `json:"rule,omitempty"`
+}
+
+// entry describes an instance. A disabled one comes out as Disabled, whoever did that.
+func entry(of service, i instance) registry.Entry {
+	d := detail{ref: i.ref(of), Weight: i.Weight}
+	e := registry.Entry{
+		Key: d.String(), Layout: "nacos/service", Service: of.Name, Addresses: []string{d.address()},
+		State: registry.Serving, Ephemeral: i.Ephemeral,
+		// The SDKs pass over a weight of 0. Dubbo does not.
+		Healthy: i.Healthy && i.Weight > 0,
+	}
+	switch params := dubbo.Params(i.Metadata); {
+	case strings.HasPrefix(of.Name, "providers:") && params.Service().Interface != "":
+		e.Layout, e.Service, d.Rule = "nacos/"+dubbo.InterfaceLayout, params.Service().Key(), new(params.Service().Rule())
+		if params.Disabled() {
+			e.State = registry.Disabled
+		}
+	case dubbo.IsInstance(i.Metadata):
+		var err error
+		e.Layout, d.Rule = "nacos/"+dubbo.ApplicationLayout, new(dubbo.ApplicationRule(of.Name))
+		if e.Addresses, err = dubbo.InstanceAddresses(i.IP, i.Port, i.Metadata); err != nil {
+			e.State = registry.Unknown // It may take calls on ports that nobody would watch.
+		}
+	}
+	if !i.Enabled {
+		e.State = registry.Disabled
+	}
+	e.Steer = d.Rule != nil
+	e.Detail, _ = json.Marshal(d) // The weight came from JSON, so it is finite.
+	return e
+}
+
+// prepare reads an entry's Detail, and connects.
+func (r *Registry) prepare(ctx context.Context, e registry.Entry) (s server, d detail, err error) {
+	if d, err = detailOf(e); err == nil {
+		s, err = r.connect(ctx)
+	}
+	return s, d, err
+}
+
+func detailOf(e registry.Entry) (d detail, err error) {
+	if json.Unmarshal(e.Detail, &d) != nil || d.Name == "" {
+		return d, fmt.Errorf("%q is not a Nacos entry", e.Key)
+	}
+	return d, nil
+}
+
+// Find implements registry.Entries. It sees a new instance when consumers do,
+// about half a second after it was registered, and its own writes at once.
+func (r *Registry) Find(ctx context.Context, hosts registry.Hosts) ([]registry.Entry, error) {
+	s, err := r.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	refs, err := r.locate(ctx, s, hosts)
+	if err != nil {
+		return nil, err
+	}
+	marks, err := r.marksOn(ctx, s, hosts, refs)
+	if err != nil {
+		return nil, err
+	}
+	if s.dialect == rnacos {
+		for _, m := range marks { // Nothing else leads to a disabled instance there.
+			refs = append(refs, m.ref)
+		}
+		refs = r.own(hosts, refs)
+	}
+	return rest.Gather(ctx, refs, func(ctx context.Context, at ref) ([]registry.Entry, error) {
+		i, err := r.current(ctx, s, at)
+		if err != nil || i == nil {
+			return nil, err
+		}
+		e := entry(at.service, *i)
+		if m, marked := marks[at]; marked && !i.Enabled {
+			e.State = registry.Marked
+		} else if marked && m.old() {
+			err = r.disown(ctx, s, at)
+		}
+		return []registry.Entry{e}, err
+	})
+}
+
+// shortcut records that asking for the hosts' own clients found all that a walk did.
+type shortcut struct {
+	hosts registry.Hosts
+	until time.Time
+}
+
+// locate returns the instances on hosts. Nacos cannot be asked by address, so
+// this walks the namespaces. In a large registry it then asks only for what the
+// hosts' own clients publish, as long as that finds everything: it does not
+// behind a proxy, or where something else registers for the provider.
+func (r *Registry) locate(ctx context.Context, s server, hosts registry.Hosts) ([]ref, error) {
+	r.mu.Lock()
+	trusted := time.Now().Before(r.shortcut.until) && slices.Equal(hosts, r.shortcut.hosts)
+	r.mu.Unlock()
+	if trusted {
+		refs, err := s.published(ctx, hosts)
+		if refs = r.own(hosts, refs); err != nil || len(refs) > 0 {
+			return refs, err
+		}
+	}
+	all, err := rest.Gather(ctx, r.namespaces, func(ctx context.Context, namespace string) ([]ref, error) {
+		return s.walk(ctx, namespace, r.groups)
+	})
+	large := len(all) > cheapWalk
+	refs := r.own(hosts, all)
+	if err != nil || !large || len(refs) == 0 {
+		return refs, err
+	}
+	direct, err := s.published(ctx, hosts)
+	next := shortcut{}
+	if !slices.ContainsFunc(refs, func(at ref) bool { return !slices.Contains(direct, at) }) {
+		next = shortcut{hosts, time.Now().Add(shortcutLife)}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.shortcut = next
+	return refs, err
+}
+
+// own narrows refs to the providers on hosts that the options cover, once each.
+func (r *Registry) own(hosts registry.Hosts, refs []ref) []ref {
+	refs = slices.DeleteFunc(refs, func(at ref) bool {
+		// Dubbo consumers can register too, with no port.
+		return !hosts.Has(at.IP) || at.Port == 0 || strings.HasPrefix(at.Name, "consumers:") ||
+			!slices.Contains(r.namespaces, at.Namespace) || len(r.groups) > 0 && !slices.Contains(r.groups, at.Group)
+	})
+	slices.SortFunc(refs, func(a, b ref) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(refs)
+}
+
+// Pool implements registry.Entries. It lists all clusters of the service, and
+// shows a write only when the server has pushed it.
+func (r *Registry) Pool(ctx context.Context, e registry.Entry) ([]registry.Entry, error) {
+	s, d, err := r.prepare(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	instances, err := s.instances(ctx, d.service)
+	var pool []registry.Entry
+	for _, i := range instances {
+		if member := entry(d.service, i); member.State != registry.Disabled {
+			member.State = registry.Serving
+			pool = append(pool, member)
+		}
+	}
+	return pool, err
+}
+
+// Watch returns a nil channel. The only way to watch is to subscribe, and every
+// other agent would then take this one for a consumer that never acknowledges.
+func (r *Registry) Watch(context.Context, registry.Entry) (<-chan struct{}, error) { return nil, nil }
+
+// Consumers implements registry.ConsumerLister.
+func (r *Registry) Consumers(ctx context.Context, e registry.Entry) ([]registry.Consumer, error) {
+	s, d, err := r.prepare(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	return s.subscribers(ctx, d.service)
+}
+
+// Writes implements registry.Entries.
+func (r *Registry) Writes(e registry.Entry) (lines []string) {
+	d, err := detailOf(e)
+	if err != nil {
+		return nil
+	}
+	if d.Rule != nil {
+		for _, address := range e.Addresses {
+			lines = append(lines, fmt.Sprintf("add %q to config %s", dubbo.Condition(address), d.ruleKey()))
+		}
+	}
+	return append(lines,
+		fmt.Sprintf("publish config %s, which says that the mark is bowout's", r.markKey(d.ref)),
+		fmt.Sprintf("update instance %s: enabled=false, weight=%v", d.ref, d.Weight))
+}

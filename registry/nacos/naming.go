@@ -1,0 +1,214 @@
+package nacos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/bowout/bowout/registry"
+	"github.com/bowout/bowout/registry/internal/rest"
+)
+
+// service names a service.
+type service struct {
+	Namespace string `json:"namespace"`
+	Group     string `json:"group"`
+	Name      string `json:"service"`
+}
+
+// ref names an instance, as an override does.
+type ref struct {
+	service
+	Cluster string `json:"cluster"`
+	IP      string `json:"ip"`
+	Port    int    `json:"port"`
+}
+
+func (at ref) address() string { return net.JoinHostPort(at.IP, strconv.Itoa(at.Port)) }
+
+func (at ref) String() string {
+	return at.Namespace + "/" + at.Group + "@@" + at.Name + "/" + at.Cluster + "/" + at.address()
+}
+
+// instance is what a provider registered, with any override laid over it.
+type instance struct {
+	IP, ClusterName             string
+	Port                        int
+	Weight                      float64
+	Healthy, Enabled, Ephemeral bool
+	Metadata                    map[string]string
+}
+
+func (i instance) ref(of service) ref { return ref{of, i.ClusterName, i.IP, i.Port} }
+
+// params names a service in a request.
+func (s server) params(of service) url.Values {
+	params := url.Values{"namespaceId": {of.Namespace}, "groupName": {of.Group}, "serviceName": {of.Name}}
+	if s.dialect != nacos3 {
+		params.Set("serviceName", of.Group+"@@"+of.Name)
+	}
+	return params
+}
+
+func (s server) instanceParams(at ref) url.Values {
+	params := s.params(at.service)
+	params.Set("clusterName", at.Cluster)
+	params.Set("ip", at.IP)
+	params.Set("port", strconv.Itoa(at.Port))
+	return params
+}
+
+// listedService is a service in the catalogue. r-nacos gives only Name and GroupName.
+type listedService struct {
+	Name, ServiceName, GroupName string
+	ClusterMap                   map[string]struct {
+		Hosts []struct {
+			IP   string
+			Port int
+		}
+	}
+}
+
+// walk returns every instance of some groups of a namespace, or of all its groups.
+func (s server) walk(ctx context.Context, namespace string, groups []string) ([]ref, error) {
+	if len(groups) == 0 {
+		groups = []string{""}
+	}
+	return rest.Gather(ctx, groups, func(ctx context.Context, group string) ([]ref, error) {
+		var page struct{ PageItems, ServiceList []listedService }
+		var answer any = &page
+		if s.dialect == nacos2 {
+			answer = &page.PageItems
+		}
+		params := onePage(url.Values{"namespaceId": {namespace}, "groupNameParam": {group}, "withInstances": {"true"}})
+		if err := s.get(ctx, s.path("/v1/ns/catalog/services", "/ns/service/list"), params, answer); err != nil {
+			return nil, err
+		}
+		// The server matches any group that contains the word.
+		listed := slices.DeleteFunc(append(page.PageItems, page.ServiceList...), func(l listedService) bool { return group != "" && l.GroupName != group })
+		return rest.Gather(ctx, listed, func(ctx context.Context, l listedService) (refs []ref, err error) {
+			of := service{namespace, l.GroupName, cmp.Or(l.ServiceName, l.Name)}
+			for name, cluster := range l.ClusterMap {
+				for _, host := range cluster.Hosts {
+					refs = append(refs, ref{of, name, host.IP, host.Port})
+				}
+			}
+			if s.dialect != rnacos {
+				return refs, nil
+			}
+			instances, err := s.instances(ctx, of)
+			for _, i := range instances {
+				refs = append(refs, i.ref(of))
+			}
+			return refs, err
+		})
+	})
+}
+
+// instances returns at least the enabled instances of a service, from the same
+// copy that the server pushes to consumers.
+func (s server) instances(ctx context.Context, of service) ([]instance, error) {
+	params := s.params(of)
+	if s.dialect != nacos3 {
+		params.Set("healthyOnly", "false")
+		var list struct{ Hosts []instance }
+		err := s.get(ctx, "/v1/ns/instance/list", params, &list)
+		if err == nil && list.Hosts == nil {
+			err = errors.New("the server's answer has no list of instances")
+		}
+		return list.Hosts, err
+	}
+	// Every list of 3.x is of one cluster.
+	var detail struct{ ClusterMap map[string]struct{} }
+	if err := s.get(ctx, "/v3/admin/ns/service", params, &detail); err != nil {
+		return nil, ignoreMissing(err)
+	}
+	return rest.Gather(ctx, slices.Sorted(maps.Keys(detail.ClusterMap)), func(ctx context.Context, name string) ([]instance, error) {
+		return s.cluster(ctx, of, name)
+	})
+}
+
+// cluster returns the instances of one cluster, disabled ones too.
+func (s server) cluster(ctx context.Context, of service, name string) ([]instance, error) {
+	params := onePage(s.params(of))
+	params.Set("clusterName", name)
+	var page struct{ List []instance }
+	var answer any = &page
+	if s.dialect == nacos3 {
+		answer = &page.List
+	}
+	err := s.get(ctx, s.path("/v1/ns/catalog/instances", "/ns/instance/list"), params, answer)
+	return page.List, ignoreMissing(err)
+}
+
+// instance returns one instance, even a disabled one, or nil.
+func (s server) instance(ctx context.Context, at ref) (*instance, error) {
+	if s.dialect == rnacos {
+		found := new(instance)
+		err := s.get(ctx, "/v1/ns/instance", s.instanceParams(at), found)
+		if answer, ok := errors.AsType[*rest.StatusError](err); ok && answer.Body == "error" {
+			return nil, nil // That is how it says that there is none.
+		}
+		return found, err
+	}
+	all, err := s.cluster(ctx, at.service, at.Cluster)
+	var found *instance
+	for _, i := range all {
+		// Two clients may publish one address, and consumers use whichever is enabled.
+		if i.ref(at.service) == at && (found == nil || i.Enabled) {
+			found = &i
+		}
+	}
+	return found, err
+}
+
+// patch overrides whether an instance is enabled, and keeps an operator's
+// metadata. An override always sets the weight too.
+func (s server) patch(ctx context.Context, at ref, enabled bool, weight float64) error {
+	req := s.override(at, enabled, weight)
+	if s.dialect == nacos3 {
+		req.Path += "/partial"
+	} else {
+		req.Method = http.MethodPatch
+	}
+	return s.write(ctx, req)
+}
+
+// override is the request that replaces an override whole. Unlike patch, it
+// needs no instance.
+func (s server) override(at ref, enabled bool, weight float64) rest.Request {
+	params := s.instanceParams(at)
+	params.Set("enabled", strconv.FormatBool(enabled))
+	params.Set("weight", strconv.FormatFloat(weight, 'f', -1, 64))
+	return rest.Request{Method: http.MethodPut, Path: s.path("/v1/ns/instance", "/ns/instance"), Params: params}
+}
+
+// deregister removes an ephemeral instance. Nacos itself does so only for one
+// that is kept alive by HTTP heartbeats, and says "ok" for any.
+func (s server) deregister(ctx context.Context, at ref) error {
+	params := s.instanceParams(at)
+	params.Set("ephemeral", "true")
+	return ignoreMissing(s.write(ctx, rest.Request{Method: http.MethodDelete, Path: s.path("/v1/ns/instance", "/ns/instance"), Params: params}))
+}
+
+// subscribers returns the clients that subscribe to a service, on any node.
+func (s server) subscribers(ctx context.Context, of service) ([]registry.Consumer, error) {
+	type subscriber struct{ IP, App, AppName string }
+	var page struct{ Subscribers, PageItems []subscriber }
+	params := onePage(s.params(of))
+	if s.dialect == rnacos {
+		params.Set("serviceName", of.Name)
+	}
+	err := s.get(ctx, s.path("/v1/ns/service/subscribers", "/ns/service/subscribers"), params, &page)
+	var consumers []registry.Consumer
+	for _, sub := range append(page.Subscribers, page.PageItems...) {
+		consumers = append(consumers, registry.Consumer{Host: sub.IP, Name: cmp.Or(sub.App, sub.AppName)})
+	}
+	return consumers, ignoreMissing(err)
+}
