@@ -89,7 +89,9 @@ public final class App {
       dubbo.service(extra);
     }
     int port = Integer.parseInt(args.get("port"));
-    dubbo.protocol(new ProtocolConfig(args.getOrDefault("protocol", "dubbo"), port)).start();
+    ProtocolConfig protocol = new ProtocolConfig(args.getOrDefault("protocol", "dubbo"), port);
+    protocol.setHost(args.get("ip"));
+    dubbo.protocol(protocol).start();
   }
 
   private static void consume(DubboBootstrap dubbo, Map<String, String> args) throws IOException {

@@ -1,48 +1,26 @@
 package bowout.it;
 
-import java.lang.reflect.Field;
-import java.net.InetAddress;
-import org.apache.dubbo.common.URL;
-import org.apache.dubbo.common.utils.NetUtils;
-import org.apache.dubbo.rpc.cluster.Configurator;
-import org.apache.dubbo.rpc.cluster.ConfiguratorFactory;
+import java.lang.invoke.MethodHandles;
+import javassist.ClassPool;
+import javassist.CtClass;
+import org.apache.dubbo.common.utils.Assert;
 
 /**
- * Keeps Dubbo on a loopback address. None of its settings can: given one, it registers the host's
- * outward address and listens on all of them.
+ * Keeps Dubbo on a loopback address. None of its settings can: given one, it registers and dials
+ * the host's outward address instead, and listens on all of them.
  */
-public final class Loopback implements ConfiguratorFactory {
-  /** Makes ip the address that Dubbo takes for this host's. */
+final class Loopback {
+  /** Makes Dubbo take ip for an ordinary address, and for this host's. It must run first. */
   static void pin(String ip) throws Exception {
-    for (Field field : NetUtils.class.getDeclaredFields()) {
-      Object value =
-          switch (field.getName()) {
-            case "LOCAL_ADDRESS" -> InetAddress.getByName(ip);
-            case "HOST_ADDRESS" -> ip;
-            case "HOST_ADDRESS_V6" -> "";
-            default -> null;
-          };
-      if (value != null) {
-        field.setAccessible(true);
-        field.set(null, value);
-      }
+    CtClass net = ClassPool.getDefault().get("org.apache.dubbo.common.utils.NetUtils");
+    net.getDeclaredMethod("isInvalidLocalHost")
+        .insertBefore("if ($1 != null && $1.startsWith(\"127.\")) return false;");
+    net.getDeclaredMethod("getLocalAddress")
+        .setBody("return java.net.InetAddress.getByName(\"" + ip + "\");");
+    for (var method : net.getDeclaredMethods("getLocalAddressV6")) {
+      method.setBody("return null;");
     }
+    MethodHandles.privateLookupIn(Assert.class, MethodHandles.lookup()).defineClass(net.toBytecode());
     System.setProperty("com.alibaba.nacos.client.local.ip", ip);
-  }
-
-  /** Binds each server to that address, in a spelling that Dubbo does not see through. */
-  @Override
-  public Configurator getConfigurator(URL exported) {
-    return new Configurator() {
-      @Override
-      public URL getUrl() {
-        return exported;
-      }
-
-      @Override
-      public URL configure(URL url) {
-        return url.addParameter("anyhost", false).addParameter("bind.ip", "::ffff:" + url.getHost());
-      }
-    };
   }
 }
