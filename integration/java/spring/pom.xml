@@ -9,6 +9,8 @@
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
+    <boot.version>3.5.16</boot.version>
+    <cloud.version>2025.0.0</cloud.version>
   </properties>
 
   <dependencyManagement>
@@ -16,14 +18,14 @@
       <dependency>
         <groupId>org.springframework.boot</groupId>
         <artifactId>spring-boot-dependencies</artifactId>
-        <version>3.5.16</version>
+        <version>${boot.version}</version>
         <type>pom</type>
         <scope>import</scope>
       </dependency>
       <dependency>
         <groupId>org.springframework.cloud</groupId>
         <artifactId>spring-cloud-dependencies</artifactId>
-        <version>2025.0.0</version>
+        <version>${cloud.version}</version>
         <type>pom</type>
         <scope>import</scope>
       </dependency>

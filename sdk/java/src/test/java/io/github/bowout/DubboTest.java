@@ -32,7 +32,7 @@ class DubboTest {
   /** The service. */
   public interface Orders {
     /** Returns the provider's address, once released if it is to be held. */
-    CompletableFuture<String> call(boolean hold);
+    String call(boolean hold);
   }
 
   private final CompletableFuture<String> holder = new CompletableFuture<>();
@@ -42,8 +42,9 @@ class DubboTest {
     return hold -> {
       if (hold) {
         holder.complete(address);
+        release.join();
       }
-      return hold ? release.thenApply(done -> address) : CompletableFuture.completedFuture(address);
+      return address;
     };
   }
 
@@ -66,7 +67,7 @@ class DubboTest {
           .addParameter("bind.ip", "::ffff:127.0.0.1")
           .setScopeModel(module);
       protocol.export(proxies.getInvoker(provider(url.getAddress()), Orders.class, url.addParameter("side", "provider")));
-      invokers.add(protocol.refer(Orders.class, url.addParameters("side", "consumer", "application", "shop", "async", "true")));
+      invokers.add(protocol.refer(Orders.class, url.addParameters("side", "consumer", "application", "shop")));
     }
     StaticDirectory<Orders> directory = new StaticDirectory<>(invokers.get(0).getUrl(), invokers);
     directory.buildRouterChain();
@@ -80,6 +81,7 @@ class DubboTest {
     local.setAccessible(true);
     local.set(null, InetAddress.getLoopbackAddress());
     System.setProperty("bowout.socket", dir.resolve("s").toString());
+    System.setProperty("dubbo.service.shutdown.wait", "200");
     FrameworkModel framework = new FrameworkModel();
     try (ScriptedAgent agent = new ScriptedAgent(dir.resolve("s"), SYNCED)) {
       ApplicationModel application = framework.newApplication();
@@ -87,7 +89,7 @@ class DubboTest {
       List<Integer> ports = List.of(freePort(), freePort()).stream().sorted().toList();
       Orders orders = deploy(application.getDefaultModule(), ports);
 
-      CompletableFuture<String> reply = orders.call(true);
+      CompletableFuture<String> reply = CompletableFuture.supplyAsync(() -> orders.call(true));
       String held = holder.join();
       assertEquals("{\"requests\":1,\"ports\":" + ports + "}", agent.count());
       agent.offline("1", "g/" + Orders.class.getName() + ":1", held);
@@ -96,12 +98,12 @@ class DubboTest {
       agent.expectAck("1");
       assertEquals(held, reply.join());
       for (int i = 0; i < 20; i++) {
-        assertNotEquals(held, orders.call(false).join());
+        assertNotEquals(held, orders.call(false));
       }
       await("none is counted", () -> agent.count().startsWith("{\"requests\":0,"));
 
       agent.online("g/" + Orders.class.getName() + ":1", held, "");
-      await("it gets calls again", () -> orders.call(false).join().equals(held));
+      await("it gets calls again", () -> orders.call(false).equals(held));
     } finally {
       framework.destroy();
       System.clearProperty("bowout.socket");

@@ -19,6 +19,7 @@ import org.springframework.core.env.Environment;
 
 /** Makes a Spring Boot application a subscriber if it balances calls, and a reporter if it serves. */
 @AutoConfiguration
+@ConditionalOnClass(name = "org.springframework.http.HttpStatusCode") // Spring Web 6 or later.
 @ConditionalOnProperty(name = "bowout.enabled", matchIfMissing = true)
 public final class BowoutAutoConfiguration {
   BowoutAutoConfiguration() {}

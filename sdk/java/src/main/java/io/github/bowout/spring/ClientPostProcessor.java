@@ -26,12 +26,8 @@ import reactor.core.publisher.Mono;
  * own LoadBalancerLifecycle will not do: it ends at the headers, and misses cancellation.
  */
 final class ClientPostProcessor implements BeanPostProcessor, PriorityOrdered {
-  private static final boolean BLOCKING = present("org.springframework.http.client.ClientHttpResponse");
-  private static final boolean REACTIVE = present("org.springframework.web.reactive.function.client.WebClient");
-
-  private static boolean present(String name) {
-    return ClassUtils.isPresent(name, ClientPostProcessor.class.getClassLoader());
-  }
+  private static final boolean REACTIVE =
+      ClassUtils.isPresent("org.springframework.web.reactive.function.client.WebClient", ClientPostProcessor.class.getClassLoader());
 
   @Override
   public int getOrder() {
@@ -40,7 +36,7 @@ final class ClientPostProcessor implements BeanPostProcessor, PriorityOrdered {
 
   @Override
   public Object postProcessAfterInitialization(Object bean, String name) {
-    if (BLOCKING && (bean instanceof LoadBalancerInterceptor || bean instanceof RetryLoadBalancerInterceptor)) {
+    if (bean instanceof LoadBalancerInterceptor || bean instanceof RetryLoadBalancerInterceptor) {
       return advise(bean, "intercept", new Blocking());
     }
     if (REACTIVE && bean instanceof LoadBalancedExchangeFilterFunction) {
