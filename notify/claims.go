@@ -23,8 +23,10 @@ type Claim struct {
 	Address string    `json:"address"`
 	Agent   string    `json:"agent"`
 	Since   time.Time `json:"since"`
-	// Keys are the entries that the agent marks, for a successor without its journal.
+	// Keys are the entries that the agent marks, and Provider is the process that
+	// it took offline. They are for a successor that lacks its journal.
 	Keys     []string `json:"keys,omitempty"`
+	Provider Process `json:"provider,omitzero"`
 	Hold     bool     `json:"hold,omitempty"`
 	Silent   bool     `json:"silent,omitempty"`
 	LingerMS int64    `json:"linger_ms,omitempty"`

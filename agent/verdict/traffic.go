@@ -165,8 +165,11 @@ func (t *Traffic) classify(p *peer, cutoff time.Time) {
 
 func (t *Traffic) second() int { return int(t.at.Sub(t.started) / time.Second) }
 
-func (t *Traffic) ignores(addr netip.Addr) bool {
-	return slices.ContainsFunc(t.ignore, func(p netip.Prefix) bool { return p.Contains(addr) })
+func (t *Traffic) ignores(addr netip.Addr) bool { return Ignores(t.ignore, addr) }
+
+// Ignores reports whether ignore_peers covers an address.
+func Ignores(ignore []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(ignore, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 func (t *Traffic) calling(p *peer) bool {

@@ -1,0 +1,150 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/bowout/bowout/agent/journal"
+	"github.com/bowout/bowout/providers"
+)
+
+// process is what an outage knows of who stands behind its addresses.
+type process struct {
+	// here is the latest look, taken at inspected.
+	here      local
+	inspected time.Time
+}
+
+// track follows the provider from one process to the next.
+func (o *outage) track(ctx context.Context) {
+	rec := &o.rec
+	if rec.Restart != nil && !standing(*rec.Restart) {
+		rec.Restart = nil
+		o.changed()
+	}
+	if rec.Exited || !slices.ContainsFunc(rec.Processes, providers.Process.Alive) {
+		o.inspect(ctx)
+		if ctx.Err() == nil {
+			o.succeed()
+		}
+	} else if o.inspected.IsZero() {
+		o.inspect(ctx)
+	}
+	// Whoever is waiting will kill the successor, and a hold is meant for it too.
+	if rec.Replaced && !rec.Exited && (len(o.waiters) > 0 || rec.Hold && rec.Restart == nil) {
+		o.rebase()
+	}
+}
+
+func standing(r journal.Restart) bool {
+	if r.Owner == (providers.Process{}) {
+		return time.Now().Before(r.Until)
+	}
+	return r.Owner.Alive()
+}
+
+func (o *outage) inspect(ctx context.Context) {
+	o.inspected = time.Now()
+	o.here = o.a.locate(ctx, o.rec.Provider)
+}
+
+// succeed works out who is there, now that no process that we know of is.
+func (o *outage) succeed() {
+	rec, here := &o.rec, o.here
+	known := len(rec.Processes) > 0
+	switch {
+	case rec.Exited:
+	case known && o.handedOn():
+		o.adoptProcesses()
+	case known || here.dead():
+		o.exit()
+	case len(here.Processes) > 0:
+		o.adoptProcesses()
+	}
+	if rec.Exited && (len(here.Processes) > 0 || here.accepts()) {
+		rec.Exited = false
+		o.adoptProcesses()
+	}
+}
+
+// handedOn reports that the old listener, or its connections, live on in a process
+// that was forked since we last looked. Under a service manager, that is how a
+// new process gets its socket.
+func (o *outage) handedOn() bool {
+	if o.rec.Unlisted || len(o.here.Processes) == 0 {
+		return false
+	}
+	return !o.here.accepts() || overlap(o.here.Listeners, o.rec.Listeners) && !o.here.socketActivated()
+}
+
+func (o *outage) adoptProcesses() {
+	o.rec.Processes, o.rec.Listeners, o.rec.UID, o.rec.Unit = o.here.Processes, o.here.Listeners, o.here.UID, o.here.Unit
+	o.foreign = map[string]bool{}
+	o.stopObserving()
+	o.changed()
+}
+
+// exit settles the entries of a process that has gone.
+func (o *outage) exit() {
+	rec := &o.rec
+	if !rec.Replaced {
+		rec.Former = slices.Clone(rec.Services)
+	}
+	var kept []journal.Entry
+	for _, e := range rec.Entries {
+		switch {
+		case e.Origin == journal.Later && o.here.accepts():
+			// A successor may have registered it while the two overlapped.
+		case e.Origin != journal.Stale && e.Ephemeral:
+			if e.Ours() {
+				rec.Doomed = append(rec.Doomed, e)
+			}
+			delete(o.pending, e.ID())
+			continue
+		default:
+			e.Origin = journal.Stale
+		}
+		kept = append(kept, e)
+	}
+	rec.Entries, rec.Exited, rec.Replaced = kept, true, true
+	rec.QoS, rec.Paused, rec.StopBy = false, false, time.Time{}
+	o.qosAt, o.paused, o.foundAt, o.drained, o.accepting = time.Time{}, false, time.Time{}, false, time.Time{}
+	o.cancelReturn()
+	o.stopObserving()
+	o.changed()
+	o.event("stopped", "")
+}
+
+// rebase makes the successor the process that is offline.
+func (o *outage) rebase() {
+	o.rec.Replaced, o.drained = false, false
+	if len(o.waiters) > 0 {
+		o.rec.Done = nil
+		o.restartSequences()
+	}
+	o.changed()
+}
+
+// bury removes the entries of processes that have exited.
+func (o *outage) bury(ctx context.Context) error {
+	if len(o.rec.Doomed) == 0 {
+		return nil
+	}
+	if err := o.save(); err != nil && o.rec.Step != journal.Returning {
+		return err
+	}
+	errs := o.a.eachEntry(ctx, o.rec.Doomed, (*backend).Remove)
+	o.rec.Doomed, o.dirty, o.wroteAt = failed(o.rec.Doomed, errs), true, time.Now()
+	return worst(errs...)
+}
+
+// failed returns the items whose call, in each, did not succeed.
+func failed[T any](items []T, errs []error) (rest []T) {
+	for i, item := range items {
+		if errs[i] != nil {
+			rest = append(rest, item)
+		}
+	}
+	return rest
+}

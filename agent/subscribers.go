@@ -1,0 +1,86 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/bowout/bowout/agent/api"
+	"github.com/bowout/bowout/notify"
+	"github.com/bowout/bowout/notify/sink"
+	"github.com/bowout/bowout/notify/wire"
+	"github.com/bowout/bowout/providers"
+)
+
+// Subscribe implements api.Service.
+func (a *Agent) Subscribe(ctx context.Context, by api.Caller, req api.SubscribeRequest) (string, <-chan wire.Event, error) {
+	who := notify.Identity{Name: req.Name, Instance: req.Instance, Proxy: req.Proxy}
+	process, known := callerProcess(by)
+	if !by.Local {
+		who.Origin = by.Remote.Addr().Unmap().String()
+		process, known = providers.Owner(by.Remote)
+	}
+	if known {
+		who.Process, who.OwnPID = notify.Process(process), process.NamespacePID()
+	}
+	if who.Name == "" {
+		who.Name = fmt.Sprintf("pid %d", process.PID)
+	}
+	id, events, err := a.hub.Subscribe(ctx, who, req.Services)
+	return id, events, hubError(err)
+}
+
+// Acknowledge implements api.Service.
+func (a *Agent) Acknowledge(id string) error { return hubError(a.hub.Acknowledge(id)) }
+
+// Goodbye implements api.Service.
+func (a *Agent) Goodbye(id string) error { return hubError(a.hub.Goodbye(id)) }
+
+func hubError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, notify.ErrStale):
+		return api.Errorf(api.NotFound, "%v", err)
+	case errors.Is(err, notify.ErrFull):
+		return api.Errorf(api.Refused, "%v", err)
+	}
+	return errStopping
+}
+
+func callerProcess(by api.Caller) (providers.Process, bool) {
+	if !by.Local || by.PID == 0 {
+		return providers.Process{}, false
+	}
+	p, err := providers.ProcessOf(by.PID)
+	return p, err == nil
+}
+
+func (a *Agent) startSinks(sinks []sink.Config) error {
+	for _, cfg := range sinks {
+		_, events, err := a.hub.Subscribe(a.ctx, notify.Identity{Name: cfg.Name, Proxy: true, Sink: true}, cfg.Services)
+		if err != nil {
+			return api.Errorf(api.BadUsage, "sink %q: %v", cfg.Name, err)
+		}
+		a.wg.Go(func() { sink.Run(a.ctx, cfg, sinkFeed{a.hub, events}, a.log.With("sink", cfg.Name)) })
+	}
+	return nil
+}
+
+type sinkFeed struct {
+	hub    *notify.Hub
+	events <-chan wire.Event
+}
+
+func (f sinkFeed) Events() <-chan wire.Event { return f.events }
+
+func (f sinkFeed) Ack(id string, pids ...int) error {
+	var also []notify.Process
+	for _, pid := range pids {
+		// One that has exited has no connections to answer for.
+		if p, err := providers.ProcessOf(pid); err == nil {
+			also = append(also, notify.Process(p))
+		}
+	}
+	return f.hub.Acknowledge(id, also...)
+}
