@@ -47,11 +47,11 @@ type Agent struct {
 	// family, if set, narrows the agent to one process and its descendants.
 	family atomic.Pointer[providers.Process]
 	// settled is when applications have had time to reconnect.
-	started, settled  time.Time
-	sweepNow chan struct{}
-	doctor   sync.Mutex
-	recent   recentSurvey
-	sights   sights
+	started, settled time.Time
+	sweepNow         chan struct{}
+	doctor           sync.Mutex
+	recent           recentSurvey
+	sights           sights
 
 	ctx    context.Context
 	cancel context.CancelFunc

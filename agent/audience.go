@@ -150,7 +150,9 @@ func (au *audience) sum() summary {
 			}
 		}
 	}
-	slices.SortFunc(s.Subscribers, func(a, b api.Subscriber) int { return strings.Compare(a.Host+a.Name+a.Service, b.Host+b.Name+b.Service) })
+	slices.SortFunc(s.Subscribers, func(a, b api.Subscriber) int {
+		return strings.Compare(a.Host+a.Name+a.Service, b.Host+b.Name+b.Service)
+	})
 	if s.Read = s.Read && s.err == nil; s.Read && all && len(s.Subscribers) > 0 {
 		if s.Acknowledged = au.summary.Acknowledged; s.Acknowledged.IsZero() {
 			s.Acknowledged = time.Now()

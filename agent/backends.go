@@ -16,11 +16,19 @@ import (
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/notify"
 	"github.com/bowout/bowout/registry"
+	"github.com/bowout/bowout/registry/consul"
 	"github.com/bowout/bowout/registry/etcd"
+	"github.com/bowout/bowout/registry/eureka"
+	"github.com/bowout/bowout/registry/nacos"
+	"github.com/bowout/bowout/registry/zookeeper"
 )
 
 var openers = map[string]registry.Opener{
-	"etcd": etcd.Open,
+	"consul":    consul.Open,
+	"etcd":      etcd.Open,
+	"eureka":    eureka.Open,
+	"nacos":     nacos.Open,
+	"zookeeper": zookeeper.Open,
 }
 
 // OpenRegistry opens the back end that a registry's URL names. It may write in dir.

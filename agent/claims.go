@@ -124,7 +124,9 @@ func (o *outage) post(ctx context.Context) error {
 	return err
 }
 
-func (o *outage) markPosted() { o.posted, o.postedAt = append([]journal.Post{}, o.rec.Posts...), time.Now() }
+func (o *outage) markPosted() {
+	o.posted, o.postedAt = append([]journal.Post{}, o.rec.Posts...), time.Now()
+}
 
 // announced reports whether every subscriber can learn of the offline.
 func (o *outage) announced() bool { return !o.postedAt.IsZero() && !o.silent }

@@ -28,7 +28,7 @@ type drain struct {
 	drained   bool
 	drainedOn time.Time
 	// judged are the facts behind the verdict. advised: they have gone into the history.
-	judged verdict.Facts
+	judged  verdict.Facts
 	advised bool
 
 	audience *audience

@@ -165,7 +165,9 @@ func notReady(v api.Provider, trouble error) error {
 func (c *call) confirm(ctx context.Context, awaited []journal.Provider, views []api.Provider) ([]api.Provider, error) {
 	deadline := c.started.Add(c.timeout)
 	for _, p := range awaited {
-		if !slices.ContainsFunc(views, func(v api.Provider) bool { return v.Name == p.Name && overlap(v.Addresses, p.Addresses) || p.Unlisted && v.Name == p.Name }) {
+		if !slices.ContainsFunc(views, func(v api.Provider) bool {
+			return v.Name == p.Name && overlap(v.Addresses, p.Addresses) || p.Unlisted && v.Name == p.Name
+		}) {
 			views = append(views, describe(p))
 		}
 		if limit := c.started.Add(c.a.settings(p).longestDrain(p) + timeoutSlack); c.timeout == 0 && limit.After(deadline) {

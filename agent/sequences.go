@@ -21,7 +21,7 @@ type sequences struct {
 	leaving, stopping, returning *sequence
 	// killing: the stopping sequence ends the process. It sets stopped before it is done.
 	killing, stopReported bool
-	stopped providers.Stopped
+	stopped               providers.Stopped
 }
 
 // sequence runs phases beside the outage. The outage does the built-in work: each

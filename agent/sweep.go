@@ -102,7 +102,9 @@ func (a *Agent) sweepOnce(ctx context.Context, thorough bool) (waiting bool, err
 		if !l.accepts() || !a.abandoned(ctx, claims) || a.inherit(l, s, claims, true) == nil {
 			waiting = true
 		}
-		left = filter(left, func(other leftover) bool { return !slices.ContainsFunc(claims, func(c leftover) bool { return c.ID == other.ID }) })
+		left = filter(left, func(other leftover) bool {
+			return !slices.ContainsFunc(claims, func(c leftover) bool { return c.ID == other.ID })
+		})
 	}
 	return waiting || len(left) > 0, nil
 }

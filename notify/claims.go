@@ -26,7 +26,7 @@ type Claim struct {
 	// Keys are the entries that the agent marks, and Provider is the process that
 	// it took offline. They are for a successor that lacks its journal.
 	Keys     []string `json:"keys,omitempty"`
-	Provider Process `json:"provider,omitzero"`
+	Provider Process  `json:"provider,omitzero"`
 	Hold     bool     `json:"hold,omitempty"`
 	Silent   bool     `json:"silent,omitempty"`
 	LingerMS int64    `json:"linger_ms,omitempty"`
