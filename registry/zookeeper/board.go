@@ -121,8 +121,8 @@ func (r *Registry) write(ctx context.Context, dir, name string, value []byte, ex
 	if err != nil {
 		return err
 	}
-	if len(value) > registry.MaxValue {
-		return fmt.Errorf("zookeeper: a record of %d bytes is over the limit of %d", len(value), registry.MaxValue)
+	if err := registry.CheckValue(value); err != nil {
+		return fmt.Errorf("zookeeper: %w", err)
 	}
 	return r.client.change(ctx, func(t tree) error {
 		data, stat, err := t.get(node)

@@ -58,6 +58,8 @@ type session struct {
 	// ready is set once the session is authenticated and the chroot is known to exist.
 	ready atomic.Bool
 	acl   atomic.Pointer[[]zk.ACL]
+	// dialErr is why the last attempt to connect failed, which the library only logs.
+	dialErr atomic.Pointer[error]
 
 	// The rest is guarded by the client's mutex.
 	abandoned int
@@ -91,7 +93,7 @@ func (c *client) connect() (*session, error) {
 			ctx, cancel := context.WithTimeout(context.Background(), sessionTimeout/3)
 			defer cancel()
 			conn, err := c.dial(ctx, server)
-			if err != nil {
+			if s.dialErr.Store(&err); err != nil {
 				return nil, err
 			}
 			return link{conn, bufio.NewReaderSize(conn, 32<<10)}, nil
@@ -186,6 +188,9 @@ func query[T any](ctx context.Context, c *client, f func(tree) (T, error)) (T, e
 	case r = <-done:
 	case <-ctx.Done():
 		r.err = ctx.Err()
+	}
+	if cause := s.dialErr.Load(); r.err != nil && cause != nil && *cause != nil {
+		r.err = fmt.Errorf("%w: %w", r.err, *cause)
 	}
 	switch {
 	case errors.Is(r.err, zk.ErrNoAuth), errors.Is(r.err, zk.ErrAuthFailed):

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/bowout/bowout/registry"
 	"github.com/bowout/bowout/registry/dubbo"
+	"github.com/bowout/bowout/registry/internal/mention"
 )
 
 const (
@@ -85,7 +85,10 @@ func parse(key string, data []byte, session int64) node {
 	understood := len(data) <= maxEntry && (n.Service == providersDir && n.readURL(name) || n.readInstance(data))
 	if !understood {
 		n.Layout, n.State, n.Steer = layoutUnknown, registry.Unknown, false
-		n.Addresses = mentioned(name, data)
+		if plain, err := url.QueryUnescape(name); err == nil {
+			name = plain
+		}
+		n.Addresses = mention.Addresses(name, data)
 	}
 	if n.Owner == "" {
 		n.Owner = "session " + strconv.FormatInt(session, 16)
@@ -139,11 +142,7 @@ func (n *node) readInstance(data []byte) bool {
 	}
 	n.Layout = layoutKratos
 	for _, endpoint := range in.Endpoints {
-		u, err := url.Parse(endpoint)
-		if err != nil || u.Hostname() == "" || u.Port() == "" {
-			return false
-		}
-		if !slices.Contains(n.Addresses, u.Host) {
+		if u, err := url.Parse(endpoint); err == nil && mention.IsAddress(u.Host) && !slices.Contains(n.Addresses, u.Host) {
 			n.Addresses = append(n.Addresses, u.Host)
 		}
 	}
@@ -179,28 +178,4 @@ func (n *node) readCurator(in instance) bool {
 		n.Layout = layoutCurator
 	}
 	return err == nil && len(n.Addresses) > 0
-}
-
-var (
-	hostPort  = regexp.MustCompile(`(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})\b`)
-	hostField = regexp.MustCompile(`(?i)"(?:host|hostname|ip|addr|address)"\s*:\s*"([\w.:-]+)"`)
-	portField = regexp.MustCompile(`(?i)"port"\s*:\s*"?(\d{1,5})\b`)
-)
-
-// mentioned returns the host:port pairs in a node's name or data, and those
-// that its JSON fields may add up to.
-func mentioned(name string, data []byte) (addresses []string) {
-	const most = 16
-	if plain, err := url.QueryUnescape(name); err == nil {
-		name = plain
-	}
-	text := name + " " + string(data[:min(len(data), maxEntry)])
-	addresses = hostPort.FindAllString(text, most*most)
-	for _, host := range hostField.FindAllStringSubmatch(text, most) {
-		for _, port := range portField.FindAllStringSubmatch(text, most) {
-			addresses = append(addresses, net.JoinHostPort(host[1], port[1]))
-		}
-	}
-	slices.Sort(addresses)
-	return slices.Compact(addresses)
 }
