@@ -1,6 +1,6 @@
 // Command provider is an application that knows nothing of bowout. It registers
-// itself and serves POST /call, GET /metrics and GET /ready. On SIGTERM it
-// deregisters, finishes running calls and exits, as most frameworks do.
+// itself and serves POST /call and GET /metrics, /ready and /stream. On SIGTERM
+// it deregisters, finishes running calls and exits, as most frameworks do.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/bowout/bowout/integration/stock"
 	"github.com/bowout/bowout/internal/sample"
@@ -45,6 +46,7 @@ func run() error {
 		return err
 	}
 	routes := (&sample.Provider{Addr: *listen}).Handler()
+	routes.HandleFunc("GET /stream", stream)
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet && isBroken() {
 			http.Error(w, "broken", http.StatusServiceUnavailable)
@@ -76,4 +78,14 @@ func run() error {
 func isBroken() bool {
 	_, err := os.Stat(*broken)
 	return err == nil
+}
+
+// stream answers with a line every 20 ms, for as long as the caller listens.
+func stream(w http.ResponseWriter, _ *http.Request) {
+	for now := range time.Tick(20 * time.Millisecond) {
+		fmt.Fprintln(w, now)
+		if http.NewResponseController(w).Flush() != nil {
+			return
+		}
+	}
 }
