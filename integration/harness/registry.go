@@ -8,22 +8,17 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/bowout/bowout/agent"
+	"github.com/bowout/bowout/agent/config"
 	"github.com/bowout/bowout/integration/stock"
 	"github.com/bowout/bowout/registry"
-	"github.com/bowout/bowout/registry/consul"
-	"github.com/bowout/bowout/registry/etcd"
-	"github.com/bowout/bowout/registry/zookeeper"
 )
-
-var openers = map[string]registry.Opener{"etcd": etcd.Open, "consul": consul.Open, "zookeeper": zookeeper.Open}
 
 // Open returns a back end for the registry at url, with which a test can read
 // and write behind the agents' backs.
 func (w *World) Open(url string) registry.Registry {
 	w.T.Helper()
-	scheme, hosts, path := stock.SplitURL(url)
-	require.Contains(w.T, openers, scheme)
-	r, err := openers[scheme](registry.Options{Hosts: hosts, Path: path, Dir: w.T.TempDir(), Log: slog.New(slog.DiscardHandler)})
+	r, err := agent.OpenRegistry(config.Registry{Name: "test", URL: url}, w.T.TempDir(), slog.New(slog.DiscardHandler))
 	require.NoError(w.T, err)
 	w.T.Cleanup(func() { r.Close() })
 	return r
