@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	sdk "github.com/nacos-group/nacos-sdk-go/v2/clients"
@@ -36,10 +37,36 @@ func NacosSDK(server, namespace, dir string) (naming_client.INamingClient, error
 	if err != nil {
 		return nil, err
 	}
-	return sdk.NewNamingClient(vo.NacosClientParam{
+	sdkTable.Lock()
+	defer sdkTable.Unlock()
+	client, err := sdk.NewNamingClient(vo.NacosClientParam{
 		ServerConfigs: []constant.ServerConfig{*constant.NewServerConfig(at.Addr().String(), uint64(at.Port()))},
 		ClientConfig:  constant.NewClientConfig(constant.WithNamespaceId(namespace), constant.WithCacheDir(dir), constant.WithLogDir(dir)),
 	})
+	return sdkClient{client}, err
+}
+
+// sdkTable guards the SDK's table of clients, from which it deletes with no lock.
+var sdkTable sync.Mutex
+
+type sdkClient struct{ naming_client.INamingClient }
+
+func (c sdkClient) CloseClient() {
+	sdkTable.Lock()
+	defer sdkTable.Unlock()
+	c.INamingClient.CloseClient()
+}
+
+// RegisterInstance tries again, because the SDK gives even a busy server only
+// 100 ms to take note of a new connection.
+func (c sdkClient) RegisterInstance(p vo.RegisterInstanceParam) (ok bool, err error) {
+	for range 30 {
+		if ok, err = c.INamingClient.RegisterInstance(p); err == nil {
+			break
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+	return ok, err
 }
 
 // nacosClient registers an ephemeral instance through nacos-sdk-go. It looks up

@@ -24,11 +24,8 @@ type stored struct {
 }
 
 func encode(dir, name string, value []byte) (string, error) {
-	if len(value) > registry.MaxValue {
-		return "", fmt.Errorf("a record of %d bytes is larger than %d KiB", len(value), registry.MaxValue>>10)
-	}
-	if value == nil {
-		return "", nil
+	if err := registry.CheckValue(value); err != nil || value == nil {
+		return "", err
 	}
 	content, err := json.Marshal(stored{format, url.PathEscape(dir), url.PathEscape(name), value, rand.Text()})
 	return string(content), err
