@@ -20,14 +20,14 @@ func planEtcd(t testing.TB, s *Server) {
 	var cluster []string
 	for i := range s.Size {
 		name, client, peer := fmt.Sprint("node", i), Address(t), Address(t)
-		clientURL, peerURL := s.Certs.scheme()+"://"+client, "http://"+s.Route(i, peer)
+		clientURL, peerURL := s.Certs.scheme()+"://"+client, "http://"+peer
 		cluster = append(cluster, name+"="+peerURL)
 		s.Nodes = append(s.Nodes, &Node{
 			Address: client,
 			Ready:   s.answers(client, "/readyz", "ok"),
 			Command: []string{binary, "--name", name, "--log-level", "warn",
 				"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
-				"--listen-peer-urls", "http://" + peer, "--initial-advertise-peer-urls", peerURL},
+				"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL},
 		})
 	}
 	flags := []string{"--initial-cluster", strings.Join(cluster, ",")}

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -52,6 +53,9 @@ func claim(port int) bool {
 	held.Lock()
 	held.claims = append(held.claims, lock)
 	held.Unlock()
+	// A child that was forked meanwhile would hold the probe open until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	probe, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
 	return err == nil && probe.Close() == nil
 }

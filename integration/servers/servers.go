@@ -48,9 +48,6 @@ type Server struct {
 	Certs *Certs
 	// Extra holds further settings, in the form that the kind's plan documents.
 	Extra []string
-	// Route maps a node's address for its peers to the address that they dial,
-	// so that a test can put a proxy between them.
-	Route func(node int, address string) string
 
 	// setup, if a plan sets it, runs once after the first start.
 	setup func(ctx context.Context) error
@@ -72,11 +69,6 @@ func TLS(c *Certs) Option { return func(s *Server) { s.Certs = c } }
 // Extra passes settings to the kind's plan.
 func Extra(settings ...string) Option {
 	return func(s *Server) { s.Extra = append(s.Extra, settings...) }
-}
-
-// Route sets Server.Route.
-func Route(f func(node int, address string) string) Option {
-	return func(s *Server) { s.Route = f }
 }
 
 // Shared returns the test binary's one server of a kind, which tests must not
@@ -108,7 +100,7 @@ func Start(t testing.TB, kind Kind, opts ...Option) *Server {
 func plan(t testing.TB, kind Kind, opts ...Option) *Server {
 	t.Helper()
 	require.Contains(t, plans, kind, "no such kind of server")
-	s := &Server{Kind: kind, Size: 1, Dir: TempDir(t), Route: func(_ int, address string) string { return address }}
+	s := &Server{Kind: kind, Size: 1, Dir: TempDir(t)}
 	for _, opt := range opts {
 		opt(s)
 	}

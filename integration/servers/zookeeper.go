@@ -48,9 +48,6 @@ func planZooKeeper(t testing.TB, s *Server) {
 		}
 		config = append(config, prefix+"PortAddress=127.0.0.1", fmt.Sprint(prefix, "Port=", port))
 		for j, peer := range peers {
-			if j != i {
-				peer = [2]string{s.Route(j, peer[0]), s.Route(j, peer[1])}
-			}
 			if _, election, _ := strings.Cut(peer[1], ":"); s.Size > 1 {
 				config = append(config, fmt.Sprintf("server.%d=%s:%s", j+1, peer[0], election))
 			}
