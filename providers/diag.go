@@ -17,6 +17,7 @@ const (
 	stateSynRecv     = 3
 	stateFinWait1    = 4
 	stateFinWait2    = 5
+	stateTimeWait    = 6
 	stateCloseWait   = 8
 	stateLastAck     = 9
 	stateListen      = 10
@@ -33,10 +34,11 @@ const (
 	requestSize = 56 // struct inet_diag_req_v2
 	replySize   = 72 // struct inet_diag_msg
 
-	attrBytecode = 1  // INET_DIAG_REQ_BYTECODE
-	attrInfo     = 2  // INET_DIAG_INFO
-	attrV6Only   = 11 // INET_DIAG_SKV6ONLY
-	opSourceIs   = 7  // INET_DIAG_BC_S_COND
+	attrBytecode  = 1  // INET_DIAG_REQ_BYTECODE
+	attrInfo      = 2  // INET_DIAG_INFO
+	attrV6Only    = 11 // INET_DIAG_SKV6ONLY
+	opSourceIs    = 7  // INET_DIAG_BC_S_COND
+	timerTimeWait = 3  // of idiag_timer
 
 	// maxDatagram is the most that the kernel puts in one netlink datagram.
 	maxDatagram = 32 << 10
@@ -207,6 +209,9 @@ func parseSocket(b []byte) (socket, error) {
 		unacked: native.Uint32(b[60:]),
 		uid:     native.Uint32(b[64:]),
 		inode:   native.Uint32(b[68:]),
+	}
+	if b[2] == timerTimeWait {
+		s.state = stateTimeWait // It may claim FIN_WAIT2, but the socket has ended.
 	}
 	// netlink.AttributeDecoder would allocate for every attribute of every socket.
 	for rest := b[replySize:]; len(rest) >= unix.SizeofNlAttr; {

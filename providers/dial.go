@@ -121,7 +121,8 @@ func (l *probeLog) owns(f flow, s socket, at time.Time) bool {
 	if record == nil {
 		return false
 	}
-	if record.silent {
+	// The cookie of a handshake need not be that of its connection.
+	if record.silent || s.state == stateSynRecv {
 		return s.segments == 0
 	}
 	if record.cookie == 0 && (record.closed.IsZero() || at.Before(record.closed.Add(finDelay)) || s.state != stateEstablished) {

@@ -96,9 +96,9 @@ func (w *Watcher) Sample() (Sample, error) {
 	return sample, nil
 }
 
-// irrelevant is true of listeners and of our own probes.
+// irrelevant is true of listeners, of what remains of ended connections, and of our own probes.
 func (w *Watcher) irrelevant(s socket, at time.Time) bool {
-	if s.remote.Addr().IsUnspecified() {
+	if s.remote.Addr().IsUnspecified() || s.state == stateTimeWait {
 		return true
 	}
 	if w.tracker.open[s.cookie] != nil {

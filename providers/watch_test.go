@@ -116,6 +116,19 @@ func TestWatchSeesConnectionsBetweenSamples(t *testing.T) {
 	assert.Len(t, slices.DeleteFunc(w.closed, func(c Conn) bool { return c.Received == 0 }), 30, "a FIN is not a request")
 }
 
+func TestWatchReportsOnceAConnectionThatThePeerNeverCloses(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	w := watch(t, l.Addr().String())
+	client, server := dial(t, l.Addr().String()), accept(t, l)
+	transfer(t, client, server, 10)
+	require.NoError(t, server.Close())
+	w.untilClosed(1)
+	for range 10 {
+		time.Sleep(10 * time.Millisecond)
+		w.untilClosed(1)
+	}
+}
+
 func TestWatchKeepsToItsAddress(t *testing.T) {
 	ours := listen(t, "127.0.0.96:0")
 	other := listen(t, fmt.Sprintf("127.0.0.97:%d", portOf(ours)))
