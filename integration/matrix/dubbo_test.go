@@ -1,0 +1,55 @@
+package matrix
+
+import (
+	"os"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/bowout/bowout/agent/api"
+	"github.com/bowout/bowout/integration/servers"
+)
+
+// TestDubboLongCall has a call running at offline that outlasts the 10 s for which
+// a consumer waits once an entry is gone, on a provider with 200 interfaces.
+func TestDubboLongCall(t *testing.T) {
+	const long, interfaces = 30 * time.Second, 200
+	variants := []Dubbo{{Line: "3.3", Registry: servers.ZooKeeper}}
+	if os.Getenv("MATRIX") == "full" {
+		variants = append(variants,
+			Dubbo{Line: "3.3", Registry: servers.Nacos, Triple: true},
+			Dubbo{Line: "3.2", Registry: servers.ZooKeeper, Triple: true, Level: "app", NoQoS: true},
+			Dubbo{Line: "2.7", Registry: servers.ZooKeeper, NoQoS: true})
+	}
+	for _, d := range variants {
+		d.Extra = interfaces - 1
+		c := d.Cell()
+		if picked, _ := regexp.MatchString(os.Getenv("CELL"), c.Name); !picked { // TestMatrix reports a bad pattern.
+			continue
+		}
+		t.Run(c.Name, func(t *testing.T) {
+			t.Parallel()
+			f := c.Deploy(t, Bounds{ConsumerCache: 6 * time.Second, MaxRequest: long})
+			load := f.Consumer.Load(f.Providers...)
+
+			id := load.Send(f.Consumer.Call(long))
+			f.Until("the long call runs", func() bool { return len(f.Ledger.RanOn(id)) > 0 })
+			p := f.Providers[0]
+			if f.Ledger.RanOn(id)[0] != p.Addr() {
+				p = f.Providers[1]
+			}
+			if d.Level != "app" {
+				p.Await("has all its interfaces", func(got api.Provider) bool { return len(got.Entries) >= interfaces })
+			}
+			require.Len(t, p.Expect(api.OK, "status").Providers, 1)
+
+			reply := p.Offline(p.Addr())
+			p.Kill()
+			require.Len(t, reply.Providers, 1)
+			require.GreaterOrEqual(t, reply.Took, long)
+			t.Logf("%s; offline took %s", f.NoneLost(load), reply.Took)
+		})
+	}
+}
