@@ -135,12 +135,30 @@ func (r *Registry) Mark(ctx context.Context, e registry.Entry) error {
 				return err
 			}
 		}
-		err := s.patch(ctx, d.ref, false, i.Weight)
-		if err == nil {
+		listed, err := s.turn(ctx, d.ref, i, false)
+		if listed && err == nil {
 			r.noteSwitch(d.ref, false)
 		}
-		return ignoreMissing(err)
+		return err
 	})
+}
+
+// turn enables or disables an instance, unless it is no longer listed. A cluster
+// hands the update to one certain node, which may not have heard of a new
+// instance yet, so its "not found" is believed only once ours agrees.
+func (s server) turn(ctx context.Context, at ref, i *instance, enabled bool) (listed bool, err error) {
+	for start := time.Now(); i != nil; {
+		if err := s.patch(ctx, at, enabled, i.Weight); !missing(err) || time.Since(start) > 2*lag {
+			return true, err
+		}
+		if err := sleep(ctx, lag/20); err != nil {
+			return true, err
+		}
+		if i, err = s.instance(ctx, at); err != nil {
+			return true, err
+		}
+	}
+	return false, nil
 }
 
 // Unmark implements registry.Entries. An override cannot be deleted, so one
@@ -160,12 +178,9 @@ func (r *Registry) Unmark(ctx context.Context, e registry.Entry) error {
 
 // lift enables an instance, or else whatever registers next in its place, and
 // deletes its mark.
-func (r *Registry) lift(ctx context.Context, s server, d detail, i *instance) (err error) {
-	if i != nil {
-		d.Weight = i.Weight
-		err = s.patch(ctx, d.ref, true, d.Weight)
-	}
-	if (i == nil || missing(err)) && s.dialect != rnacos {
+func (r *Registry) lift(ctx context.Context, s server, d detail, i *instance) error {
+	listed, err := s.turn(ctx, d.ref, i, true)
+	if !listed && s.dialect != rnacos {
 		err = ignoreMissing(s.write(ctx, s.override(d.ref, true, d.Weight)))
 	}
 	if err != nil {

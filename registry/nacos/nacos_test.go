@@ -21,6 +21,8 @@ type canned struct {
 	sync.Mutex
 	answers map[string]string
 	calls   map[string]int
+	// refusals is how many updates find no instance.
+	refusals int
 }
 
 func (c *canned) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -28,7 +30,9 @@ func (c *canned) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer c.Unlock()
 	path := strings.TrimPrefix(r.URL.Path, "/nacos")
 	c.calls[path]++
-	if answer, ok := c.answers[path]; ok {
+	if r.Method == http.MethodPatch && c.calls[path] <= c.refusals {
+		http.Error(w, "no matched ip found!", http.StatusNotFound)
+	} else if answer, ok := c.answers[path]; ok {
 		fmt.Fprint(w, answer)
 	} else {
 		http.NotFound(w, r)
@@ -98,6 +102,22 @@ func TestALargeRegistryIsWalkedOnlyWhenNeeded(t *testing.T) {
 			assert.Equal(t, c.walks, server.calls[walk])
 		})
 	}
+}
+
+func TestMarkOutwaitsANodeThatDoesNotKnowTheInstance(t *testing.T) {
+	const update = "/v1/ns/instance"
+	r, server := openCanned(t, map[string]string{
+		"/v1/console/server/state": `{"version":"2.5.1"}`,
+		"/v1/ns/catalog/instances": `{"list":[{"ip":"10.0.0.7","port":80,"clusterName":"C","enabled":true}]}`,
+		update:                     "ok",
+	})
+	server.refusals = 2
+	s, d, err := r.prepare(t.Context(), orders)
+	require.NoError(t, err)
+	listed, err := s.turn(t.Context(), d.ref, &instance{}, false)
+	require.NoError(t, err)
+	assert.True(t, listed)
+	assert.Equal(t, 3, server.calls[update])
 }
 
 func TestOpenRefusesAddressesThatCannotWork(t *testing.T) {
