@@ -38,6 +38,11 @@ func (h *handlers) routes() []route {
 		{get, "/healthz", probe, brief, yesOrNo(func(*call) bool { return true })},
 		{get, "/readyz", probe, brief, yesOrNo(h.agentReady)},
 		{get, "/v1/providers/{target}/ready", probe, brief, yesOrNo(h.providerReady)},
+
+		{get, "/{$}", public, brief, file("page/status.html", "text/html")},
+		{get, "/status.css", public, brief, file("page/status.css", "text/css")},
+		{get, "/status.js", public, brief, file("page/status.js", "text/javascript")},
+		{get, "/v1/openapi.yaml", read, brief, file("openapi.yaml", "application/yaml")},
 	}
 }
 
