@@ -73,7 +73,8 @@ func (t tree) sync() error {
 
 // contents calls visit, concurrently, for each child of dir that is still there.
 func (t tree) contents(dir string, names []string, visit func(i int, data []byte, stat *zk.Stat)) error {
-	return each(len(names), func(i int) error {
+	// A goroutine costs more than a read, so each of them makes several.
+	return spread(len(names), max(4, len(names)/16), func(i int) error {
 		data, stat, err := t.get(dir + "/" + names[i])
 		if stat != nil {
 			visit(i, data, stat)
@@ -83,12 +84,14 @@ func (t tree) contents(dir string, names []string, visit func(i int, data []byte
 }
 
 // each calls f for 0 to n-1, enough at a time to hide the round trips.
-func each(n int, f func(i int) error) error {
+func each(n int, f func(i int) error) error { return spread(n, pipeline, f) }
+
+func spread(n, width int, f func(i int) error) error {
 	var (
 		workers errgroup.Group
 		next    atomic.Int64
 	)
-	for range min(n, pipeline) {
+	for range min(n, width, pipeline) {
 		workers.Go(func() error {
 			for i := int(next.Add(1)); i <= n; i = int(next.Add(1)) {
 				if err := f(i - 1); err != nil {
