@@ -54,7 +54,7 @@ Exit codes:
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	root.AddCommand(c.commands()...)
+	root.AddCommand(c.agent(), c.status(), c.offline(), c.online(), c.restart(), c.run(), c.doctor(), c.history())
 
 	cmd, err := root.ExecuteC()
 	if err == nil {
@@ -73,10 +73,6 @@ Exit codes:
 	c.json = c.json || slices.Contains(args, "--json")
 	_ = c.finish(api.Failure(err), nil, err) // its status is err's code
 	return int(api.CodeOf(err))
-}
-
-func (c *cli) commands() []*cobra.Command {
-	return []*cobra.Command{c.status(), c.offline(), c.online(), c.restart(), c.doctor(), c.history()}
 }
 
 func unknownCommand(root *cobra.Command, args []string) error {
