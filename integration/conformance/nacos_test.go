@@ -93,6 +93,9 @@ func httpCall(t *testing.T, method, target string) string {
 
 func (s nacosScene) operate(method string, more ...string) string {
 	s.Helper()
+	if len(s.server.Addresses()) > 1 {
+		time.Sleep(2 * time.Second) // The nodes of a cluster take that long to agree.
+	}
 	return s.call(method, "/v1/ns/instance", "/ns/instance", s.instance, more...)
 }
 
