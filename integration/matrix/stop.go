@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/integration/harness"
 	"github.com/bowout/bowout/internal/ledger"
 	"github.com/bowout/bowout/registry"
@@ -19,7 +20,7 @@ type Stop func(p *harness.Process) (took time.Duration, after func())
 func Bowout(p *harness.Process) (time.Duration, func()) {
 	reply := p.Offline(p.Addr())
 	p.Kill()
-	return reply.Took, func() {}
+	return reply.Took, func() { p.AwaitState(api.Online) }
 }
 
 // Term leaves the stop to the framework.
