@@ -38,7 +38,9 @@ type Entries interface {
 	// Remove clears away what is left of an Ephemeral or Restored entry whose
 	// process has exited, with all traces of its mark, so that the next process
 	// on that address starts clean. It is idempotent, and leaves alone a record
-	// that a later process has registered under the same key.
+	// that a later process has registered under the same key. Any other entry is
+	// passed to it only while marked, and once a new process has registered the
+	// same service and address under another key.
 	Remove(ctx context.Context, e Entry) error
 
 	// Writes describes the writes that Mark (and Steer) would make, one a line.

@@ -1,0 +1,88 @@
+package agent
+
+import (
+	"testing"
+
+	"github.com/bowout/bowout/agent/api"
+	"github.com/bowout/bowout/agent/config"
+	"github.com/bowout/bowout/agent/journal"
+	"github.com/bowout/bowout/notify"
+	"github.com/bowout/bowout/providers"
+	"github.com/bowout/bowout/registry"
+	"github.com/stretchr/testify/require"
+)
+
+var orders = journal.Provider{
+	Name: "shop", Addresses: []string{"10.0.0.7:8080", "[fd00::7]:9090", "web1:8080"}, Services: []string{"services/orders", "g/com.shop.Cart:1.0"},
+	Processes: []providers.Process{{PID: 7}}, Unit: "shop.service",
+}
+
+func TestTargets(t *testing.T) {
+	for target, want := range map[string]bool{
+		"shop": true, "orders": true, "services/orders": true, "g/com.shop.Cart:1.0": true, ":9090": true, "10.0.0.7:8080": true,
+		"[fd00:0::7]:9090": true, "WEB1:8080": true, "@pid:7": true, "@unit:shop": true, "@unit:shop.service": true, "@all": true,
+		"order": false, "services": false, ":808": false, "10.0.0.8:8080": false, "@pid:70": false, "@unit:sho": false, "8080": false,
+	} {
+		match, err := parseTarget(target, api.Caller{})
+		require.NoError(t, err, target)
+		require.Equal(t, want, match(orders), target)
+	}
+	for _, target := range []string{"", ":", ":0", ":65536", ":http", "@pid:0", "@pid:x", "@unit:", "@some", "@self"} {
+		_, err := parseTarget(target, api.Caller{})
+		require.Equal(t, api.BadUsage, api.CodeOf(err), target)
+	}
+}
+
+func FuzzTarget(f *testing.F) {
+	for _, seed := range []string{"orders", ":80", "[::1]:80", "@pid:1", "@unit:a", "."} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, target string) {
+		if match, err := parseTarget(target, api.Caller{}); err == nil && target != api.TargetAll {
+			require.False(t, match(journal.Provider{}), "only --all may match a provider with no name, address or process")
+		}
+	})
+}
+
+func TestEntriesOfOneProcessAreOneProvider(t *testing.T) {
+	entry := func(addresses ...string) journal.Entry {
+		return journal.Entry{Entry: registry.Entry{Key: addresses[0], Addresses: addresses}}
+	}
+	process := []providers.Process{{PID: -7}}
+	found := group(
+		[]journal.Entry{entry("a:1"), entry("a:2"), entry("a:3", "a:4"), entry("a:5"), entry("b:5"), entry("a:6")},
+		[]providers.Endpoint{
+			{Address: "a:1", Holders: process}, {Address: "a:2", Holders: process}, {Address: "a:3"}, {Address: "a:4"},
+			{Address: "a:5", Visible: true, Listener: 9}, {Address: "b:5", Visible: true, Listener: 9}, {Address: "a:6"},
+		})
+	var got [][]string
+	for _, l := range found {
+		got = append(got, l.Addresses)
+	}
+	require.Equal(t, [][]string{{"a:1", "a:2"}, {"a:3", "a:4"}, {"a:5", "b:5"}, {"a:6"}}, got)
+}
+
+func TestUntracedListenersOfOneUserMayBeOneProcess(t *testing.T) {
+	a := &Agent{reports: &reporters{}}
+	a.cfg.Store(&config.Config{})
+	untraced := func(address string) local {
+		return local{Provider: journal.Provider{Addresses: []string{address}, UID: new(uint32(1000))}}
+	}
+	host := []local{untraced("a:1"), untraced("a:2")}
+	require.Equal(t, api.Refused, api.CodeOf(a.whole(host[0], selection{fresh: host[:1], host: host})))
+	require.NoError(t, a.whole(host[0], selection{fresh: host, host: host}))
+	a.cfg.Store(&config.Config{Providers: []config.Provider{{Port: 1}}})
+	require.NoError(t, a.whole(host[0], selection{fresh: host[:1], host: host}))
+}
+
+func TestListedConsumerDoesNotHideBehindANeighbour(t *testing.T) {
+	rosters := []notify.Roster{{Hosts: []string{"10.0.0.8"}, Seats: []notify.Seat{
+		{Identity: notify.Identity{Name: "a", Process: notify.Process{PID: 70}, OwnPID: 7}},
+		{Identity: notify.Identity{Name: "b", Process: notify.Process{PID: 70}, OwnPID: 7}},
+	}}}
+	here, elsewhere := registry.Consumer{Host: "10.0.0.8"}, registry.Consumer{Host: "10.0.0.9", PID: 7}
+	subscribed, neighbour := registry.Consumer{Host: "10.0.0.8", PID: 7}, registry.Consumer{Host: "10.0.0.8", PID: 8}
+	require.Equal(t, []registry.Consumer{neighbour, elsewhere}, unsubscribed([]registry.Consumer{subscribed, neighbour, elsewhere}, rosters))
+	require.Empty(t, unsubscribed([]registry.Consumer{here}, rosters))
+	require.Len(t, unsubscribed([]registry.Consumer{here, here}, rosters), 1)
+}
