@@ -41,7 +41,7 @@ type driver interface {
 // run left behind. When it returns, whatever is blocked stays blocked.
 func Run(ctx context.Context, cfg Config, feed Feed, log *slog.Logger) {
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
-	v := &view{feed: feed, log: log.With("sink", cfg.Name)}
+	v := &view{feed: feed, log: log}
 	d := newDriver(cfg)
 	var timer <-chan time.Time
 	var pause time.Duration
