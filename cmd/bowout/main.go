@@ -51,6 +51,12 @@ Exit codes:
 		Args: cobra.ArbitraryArgs,
 		RunE: unknownCommand,
 	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if words := root.Flags().Args(); cmd == root && len(words) > 0 {
+			return unknownCommand(root, words) // the flag may be right for the command that was meant
+		}
+		return err
+	})
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -1,0 +1,16 @@
+# From the top of the checkout: docker build -f deploy/Dockerfile -t bowout .
+FROM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG VERSION=dev
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.release=${VERSION}" -o /bowout ./cmd/bowout
+
+# Alpine brings root certificates, and the cp with which a pod shares the binary.
+FROM alpine:3.22
+RUN install -d -o 65532 -g 65532 /run/bowout /var/lib/bowout
+COPY --from=build /bowout /usr/bin/bowout
+USER 65532:65532
+ENTRYPOINT ["/usr/bin/bowout"]
+CMD ["agent"]
