@@ -43,6 +43,8 @@ type Cell struct {
 	Quick Bounds
 	// Restarts is the number of restarts by bowout in a full run, if more than two.
 	Restarts int
+	// More, if set, makes further checks in a full run, before the controls.
+	More func(t *testing.T, f *Fleet)
 }
 
 // Bounds are what a provider's agent is told. Zero leaves bowout's defaults.

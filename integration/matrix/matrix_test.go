@@ -80,6 +80,9 @@ func run(t *testing.T, c Cell, full bool) string {
 		median = round(ledger.Quantile(f.Cycle(load, cycles), 0.5))
 		f.NoneLost(load)
 	}
+	if full && c.More != nil {
+		c.More(t, f)
+	}
 
 	lost := 0
 	control := func(stop Stop) string {
@@ -103,7 +106,11 @@ func checkPlan(t *testing.T, c Cell, p *harness.Process) {
 			return !slices.ContainsFunc(got.Entries, func(e api.Entry) bool { return e.Layout == layout })
 		})
 	})
-	text := p.Run("offline", p.Addr(), "--dry-run")
+	var text harness.Reply
+	p.World.Until("the other provider is healthy", func() bool {
+		text = p.Run("offline", p.Addr(), "--dry-run")
+		return text.Exit != api.Refused
+	})
 	require.Equal(t, api.OK, text.Exit, text.Stderr)
 	for _, e := range status.Entries {
 		require.Contains(t, text.Stdout, e.Layout)

@@ -18,9 +18,20 @@ type Stop func(p *harness.Process) (took time.Duration, after func())
 
 // Bowout sends SIGKILL the moment that bowout says "safe", and never calls online.
 func Bowout(p *harness.Process) (time.Duration, func()) {
-	reply := p.Offline(p.Addr())
+	reply := offline(p)
 	p.Kill()
 	return reply.Took, func() { p.AwaitState(api.Online) }
+}
+
+// offline takes p offline once the guard lets it, and leaves that wait out of the
+// time. A provider can have traffic before its registry's health check has passed.
+func offline(p *harness.Process) (reply harness.Reply) {
+	p.World.Until("the guard lets "+p.Addr()+" go", func() bool {
+		reply = p.Begin("offline", p.Addr()).Reply()
+		return reply.Exit != api.Refused
+	})
+	require.True(p.World.T, reply.Exit == api.OK && reply.Safe, "exit %d\n%s%s", reply.Exit, reply.Stdout, reply.Stderr)
+	return reply
 }
 
 // Term leaves the stop to the framework.
@@ -84,7 +95,7 @@ func (f *Fleet) Cycle(load *ledger.Load, n int) []time.Duration {
 	var times []time.Duration
 	for i := range n {
 		p := f.Providers[i%len(f.Providers)]
-		times = append(times, p.Offline(p.Addr()).Took)
+		times = append(times, offline(p).Took)
 		p.Online(p.Addr())
 		f.Traffic(load, p)
 	}
