@@ -70,12 +70,13 @@ func (s *session) connect(ctx context.Context) (server, error) {
 		found := server{session: s, dialect: d}
 		var state struct{ Version string }
 		switch {
+		// r-nacos may call one of its modules ill while all of them work.
+		case d == rnacos && (string(body) == "success" || err != nil && strings.Contains(err.Error(), "module ill")):
+			found.version = "r-nacos"
 		case errors.Is(err, registry.ErrDenied):
 			refusal = err
 		case err != nil && rest.Status(err) != http.StatusNotFound:
 			return server{}, err
-		case d == rnacos && string(body) == "success":
-			found.version = "r-nacos"
 		case found.decode(body, &state) == nil:
 			found.version = state.Version
 		}
