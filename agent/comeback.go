@@ -23,6 +23,8 @@ const (
 	portsGrace = 10 * time.Second
 	// retryReturn is the pause after a task has kept a ready provider from returning.
 	retryReturn = 30 * time.Second
+	// forgetAfter is how long a notice stands for a provider of which nothing is left.
+	forgetAfter = 15 * time.Minute
 )
 
 // comeback is an outage's way to its end.
@@ -64,6 +66,10 @@ func (o *outage) considerReturn(ctx context.Context) {
 	}
 	if o.rec.Exited {
 		o.unready = errors.New("no process is running")
+		if len(o.present) == 0 && o.findErr == nil && len(o.returners) == 0 && time.Since(o.stirred) > max(forgetAfter, o.cfg.bounds.ConsumerCache) {
+			o.a.log.Info("forgetting a provider that has not come back, and has no entry left", "provider", o.rec.Name)
+			o.abort(nil)
+		}
 		return
 	}
 	if time.Now().Before(o.notBefore) {
@@ -85,6 +91,7 @@ func (o *outage) considerReturn(ctx context.Context) {
 	}
 	o.isReady = true
 	if o.returning.pass(phases.Ready); o.returning.reached(phases.Unmark) {
+		o.notes = nil
 		o.sortOut()
 		o.rec.Step, o.dirty = journal.Returning, true
 	}

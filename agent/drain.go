@@ -102,7 +102,9 @@ func (o *outage) facts() verdict.Facts {
 	if _, confirmed, _ := o.witness.read(); confirmed.Before(o.asked) {
 		f.Confirmed = time.Time{}
 	}
-	if time.Now().Before(o.a.settled) {
+	// Nothing counts until applications have reconnected, the entries have been
+	// looked up, and a successor has been taken offline in its own right.
+	if time.Now().Before(o.a.settled) || o.foundAt.IsZero() || o.rec.Replaced && !o.rec.Exited {
 		f.Written = false
 	}
 	return f
@@ -117,7 +119,7 @@ func (o *outage) judge(ctx context.Context) {
 		o.stopObserving()
 		return
 	}
-	if o.audience == nil && o.announced() && !o.rec.Exited {
+	if o.audience == nil && o.announced() && !o.facts().Dead {
 		o.audience = o.newAudience(ctx)
 	}
 	if o.steeringNow() {

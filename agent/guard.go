@@ -26,6 +26,8 @@ type guard struct {
 	mu sync.Mutex
 	// ahead are the claims that were in the way. A queue moves when they change.
 	ahead []string
+	// hopeless: a refusal would stand even if every restarted provider were back.
+	hopeless bool
 }
 
 // need is an entry whose pool must keep a number of other providers.
@@ -79,9 +81,10 @@ func (g *guard) check(ctx context.Context, t journal.Topic, claims []notify.Clai
 			for _, c := range filter(claims, func(c notify.Claim) bool { return !c.Warming }) {
 				others = append(others, c.Address)
 			}
+			hopeless := g.count(ctx, withReturning(pool, claims), nil, n.keep) < n.keep
 			g.mu.Lock()
 			defer g.mu.Unlock()
-			g.ahead = add(g.ahead, others...)
+			g.ahead, g.hopeless = add(g.ahead, others...), g.hopeless || hopeless
 			detail := ""
 			if len(others) > 0 {
 				detail = " (offline already: " + strings.Join(others[:min(len(others), 5)], ", ") + ")"
@@ -90,6 +93,18 @@ func (g *guard) check(ctx context.Context, t journal.Topic, claims []notify.Clai
 				t.Service, left, n.keep, detail)
 		})
 	})...)
+}
+
+// withReturning is a pool as it may be in a moment, when agents have noticed that
+// their providers are back. Those that are not will refuse connections.
+func withReturning(pool []registry.Entry, claims []notify.Claim) []registry.Entry {
+	pool = slices.Clone(pool)
+	for _, c := range claims {
+		if c.Provider == (notify.Process{}) && !c.Hold {
+			pool = append(pool, registry.Entry{Addresses: []string{c.Address}, Healthy: true})
+		}
+	}
+	return pool
 }
 
 // count returns how many providers stay, but looks no further than enough.

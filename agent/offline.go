@@ -12,7 +12,11 @@ import (
 	"github.com/bowout/bowout/agent/phases"
 )
 
-const progressEvery = 200 * time.Millisecond
+const (
+	progressEvery = 200 * time.Millisecond
+	// returnLag is how long the guard waits for a restarted provider's claim to go.
+	returnLag = 2 * time.Second
+)
 
 // call is one request for offline or online.
 type call struct {
@@ -153,7 +157,7 @@ func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest)
 	for attempt := 0; ; attempt++ {
 		e := &entrance{call: c, req: req, cautious: attempt > 0}
 		waiters, err := e.enter(ctx, match)
-		if !errors.Is(err, errBusy) && (!req.Queue || !e.guarded) {
+		if lagging := e.hopeful && time.Since(c.started) < returnLag; !errors.Is(err, errBusy) && !(e.guarded && (req.Queue || lagging)) {
 			return waiters, err
 		}
 		if slices.Sort(e.ahead); !slices.Equal(ahead, e.ahead) {
@@ -189,9 +193,9 @@ type entrance struct {
 	cautious bool
 
 	// guarded: the guard has refused, with these claims in the way.
-	guarded  bool
-	ahead    []string
-	patience time.Duration
+	guarded, hopeful bool
+	ahead            []string
+	patience         time.Duration
 }
 
 // selectTargets finds what the caller means and may take offline. Where the kill
@@ -277,7 +281,7 @@ func (e *entrance) admit(ctx context.Context, s selection, began time.Time) (wai
 		outages, waiters, e.patience = append(outages, o), append(waiters, w), max(e.patience, 2*o.defaultTimeout())
 	}
 	refused := func(err error) error {
-		e.guarded, e.ahead = api.CodeOf(err) == api.Refused, g.ahead
+		e.guarded, e.hopeful, e.ahead = api.CodeOf(err) == api.Refused, !g.hopeless, g.ahead
 		return err
 	}
 	if e.cautious {

@@ -120,7 +120,7 @@ func (o *outage) want(ctx context.Context, by api.Caller, req api.OnlineRequest,
 	}
 	if req.Abandon || req.Restart != "" && rec.Hold {
 		// Whatever the command left running stays offline too.
-		if rec.Restart = nil; !rec.Exited {
+		if rec.Restart = nil; rec.Replaced && !rec.Exited {
 			o.rebase()
 		}
 		o.dirty = true

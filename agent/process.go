@@ -32,7 +32,8 @@ func (o *outage) track(ctx context.Context) {
 		o.inspect(ctx)
 	}
 	// Whoever is waiting will kill the successor, and a hold is meant for it too.
-	if rec.Replaced && !rec.Exited && (len(o.waiters) > 0 || rec.Hold && rec.Restart == nil) {
+	stopping := len(o.stoppers) > 0 || o.stopping != nil && !o.stopping.finished()
+	if rec.Replaced && !rec.Exited && !stopping && (len(o.waiters) > 0 || rec.Hold && rec.Restart == nil) {
 		o.rebase()
 	}
 }
@@ -110,6 +111,8 @@ func (o *outage) exit() {
 	rec.Entries, rec.Exited, rec.Replaced = kept, true, true
 	rec.QoS, rec.Paused, rec.StopBy = false, false, time.Time{}
 	o.qosAt, o.paused, o.foundAt, o.drained, o.accepting = time.Time{}, false, time.Time{}, false, time.Time{}
+	o.witness.stop()
+	o.witness = nil
 	o.cancelReturn()
 	o.stopObserving()
 	o.changed()
@@ -118,11 +121,8 @@ func (o *outage) exit() {
 
 // rebase makes the successor the process that is offline.
 func (o *outage) rebase() {
-	o.rec.Replaced, o.drained = false, false
-	if len(o.waiters) > 0 {
-		o.rec.Done = nil
-		o.restartSequences()
-	}
+	o.rec.Replaced, o.rec.Done, o.drained = false, nil, false
+	o.restartSequences()
 	o.changed()
 }
 

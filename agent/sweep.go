@@ -81,7 +81,6 @@ func (a *Agent) sweep() {
 
 // sweepOnce reports whether something is left that it could not take over yet.
 func (a *Agent) sweepOnce(ctx context.Context, thorough bool) (waiting bool, err error) {
-	began := time.Now()
 	left, err := a.leftovers(ctx)
 	if err != nil || len(left) == 0 && !thorough {
 		return false, err
@@ -90,7 +89,10 @@ func (a *Agent) sweepOnce(ctx context.Context, thorough bool) (waiting bool, err
 	if err != nil {
 		return false, err
 	}
-	s.at = began
+	// A claim is written before its marks, so this finds one for each that is new.
+	if left, err = a.leftovers(ctx); err != nil {
+		return false, err
+	}
 	// Under `run`, marks may be waiting for a child that does not listen yet.
 	waiting = a.family.Load() != nil && len(s.host) == 0 && time.Since(a.started) < sweepEagerly
 	for _, l := range s.fresh {

@@ -229,7 +229,7 @@ func (o *outage) missed(limit string) error { return missedDrain(o.view(), o.tro
 // missedDrain says what was still in the way when a limit passed.
 func missedDrain(v api.Provider, trouble error, limit string) error {
 	if trouble != nil {
-		return api.Errorf(api.CodeOf(trouble), "%s is not drained: %v", v.Name, trouble)
+		return api.Errorf(api.CodeOf(trouble), "%s is not drained, and stays offline: %v", v.Name, trouble)
 	}
 	code, why := api.Deadline, "it has not been looked at yet (raise --timeout)"
 	if len(v.Blockers) > 0 {

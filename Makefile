@@ -1,0 +1,36 @@
+# One set of flags for every build, so that they all share Go's cache.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath $(shell go env GOFLAGS)
+
+MODULES := . integration integration/frameworks
+MVN := mvn -q -B
+
+.PHONY: build test lint matrix chaos bench
+
+build:
+	go build -o bin/ ./cmd/...
+
+# Go's test cache cannot see the programs that integration tests build and start.
+test:
+	go test ./...
+	$(MVN) -f sdk/java test
+	cd integration && go test -count=1 -timeout 18m ./...
+
+lint:
+	for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run ./...) || exit 1; done
+
+# CELL=regexp picks cells, such as CELL=dubbo3.3/nacos. JOBS is how many run at once.
+matrix:
+	cd integration && MATRIX=full go test -count=1 -v -timeout 3h -run '^TestMatrix$$' ./matrix
+
+# SEED replays a run, and ROUNDS sets its length.
+chaos:
+	cd integration && CHAOS=full go test -count=1 -v -timeout 3h ./chaos
+
+# BENCH=regexp picks benchmarks. Run them on an idle machine.
+BENCH ?= .
+bench:
+	go test -run '^$$' -bench '$(BENCH)' -benchmem ./sdk/...
+	cd integration && go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./bench
+
+-include dist.mk
