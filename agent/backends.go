@@ -106,6 +106,15 @@ func (a *Agent) backend(name string) *backend {
 	return nil
 }
 
+// leaser returns nil unless e lapses by itself.
+func (a *Agent) leaser(e journal.Entry) registry.Leaser {
+	if b := a.backend(e.Registry); b != nil && e.Ephemeral {
+		leaser, _ := b.Registry.(registry.Leaser)
+		return leaser
+	}
+	return nil
+}
+
 // with calls f on the named registry, and gives a failure its exit code.
 func (a *Agent) with(name string, f func(*backend) error) error {
 	b := a.backend(name)

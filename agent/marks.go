@@ -89,10 +89,21 @@ func (o *outage) refresh(ctx context.Context) {
 			o.adopt(e)
 		}
 	}
-	// An entry that cannot be marked blocks the verdict only while it is there.
 	if o.findErr == nil {
-		o.rec.Entries = filter(o.rec.Entries, func(e journal.Entry) bool { return e.Ours() || o.present[e.ID()] == e.State })
+		o.prune()
 	}
+}
+
+// prune drops the entries that have gone and will not be restored.
+func (o *outage) prune() {
+	o.rec.Entries = filter(o.rec.Entries, func(e journal.Entry) bool {
+		state, there := o.present[e.ID()]
+		if lapsed := !there && e.Origin == journal.Stale && e.Ephemeral && e.Ours(); lapsed {
+			o.rec.Doomed, o.dirty = append(o.rec.Doomed, e), true
+			return false
+		}
+		return e.Ours() || state == e.State
+	})
 }
 
 // widen takes in addresses that the provider's process has registered since.

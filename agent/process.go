@@ -14,6 +14,8 @@ type process struct {
 	// here is the latest look, taken at inspected.
 	here      local
 	inspected time.Time
+	// lastSeen is no earlier than the exit of the previous process.
+	lastSeen time.Time
 }
 
 // track follows the provider from one process to the next.
@@ -97,7 +99,7 @@ func (o *outage) exit() {
 		switch {
 		case e.Origin == journal.Later && o.here.accepts():
 			// A successor may have registered it while the two overlapped.
-		case e.Origin != journal.Stale && e.Ephemeral:
+		case e.Origin != journal.Stale && e.Ephemeral && o.a.leaser(e) == nil:
 			if e.Ours() {
 				rec.Doomed = append(rec.Doomed, e)
 			}
@@ -108,7 +110,7 @@ func (o *outage) exit() {
 		}
 		kept = append(kept, e)
 	}
-	rec.Entries, rec.Exited, rec.Replaced = kept, true, true
+	rec.Entries, rec.Exited, rec.Replaced, o.lastSeen = kept, true, true, time.Now()
 	rec.QoS, rec.Paused, rec.StopBy = false, false, time.Time{}
 	o.qosAt, o.paused, o.foundAt, o.drained, o.accepting = time.Time{}, false, time.Time{}, false, time.Time{}
 	o.witness.stop()

@@ -157,7 +157,7 @@ func (a *Agent) leave() {
 		errs = append(errs, o.bury(ctx))
 		errs = append(errs, a.eachEntry(ctx, o.rec.Steered, withSteerer(registry.Steerer.Unsteer))...)
 		var expires time.Time
-		if !slices.ContainsFunc(o.rec.Entries, journal.Entry.Ours) && !o.rec.Hold {
+		if lasting := func(e journal.Entry) bool { return e.Ours() && !e.Ephemeral }; !slices.ContainsFunc(o.rec.Entries, lasting) && !o.rec.Hold {
 			expires = time.Now().Add(o.cfg.bounds.ConsumerCache + callTimeout).UTC()
 		}
 		errs = append(errs, each(ctx, o.topics(), func(ctx context.Context, t journal.Topic) error {

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"encoding/json"
+	"time"
 )
 
 // Entries reads and marks the records that providers write.
@@ -54,6 +55,13 @@ type Steerer interface {
 	Steer(ctx context.Context, e Entry) error
 	// Unsteer undoes Steer. It is idempotent, and works when e is gone.
 	Unsteer(ctx context.Context, e Entry) error
+}
+
+// Leaser is implemented by back ends in which an Ephemeral entry lapses by itself,
+// mark and all. It is left to, in case a sidecar holds the lease and not the process.
+type Leaser interface {
+	// Renewed returns a time no later than the last renewal of e's lease.
+	Renewed(ctx context.Context, e Entry) (time.Time, error)
 }
 
 // ConsumerLister is implemented by back ends that keep a list of consumers.
