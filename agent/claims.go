@@ -24,7 +24,8 @@ type claims struct {
 	// posted are the claims as last written or checked, at postedAt.
 	posted   []journal.Post
 	postedAt time.Time
-	silent   bool
+	// silent: they are no notices yet, because the user's tasks come first.
+	silent bool
 	// contested is set on seeing another agent's claim on our address.
 	contested atomic.Bool
 }
@@ -90,7 +91,7 @@ func (o *outage) stake(t journal.Topic, claims []notify.Claim) []notify.Claim {
 
 // post writes the claims if they have changed, and checks them now and then.
 func (o *outage) post(ctx context.Context) error {
-	silent := !o.leaving.reached(phases.Notify) && (o.silent || o.posted == nil)
+	silent := o.silent && !o.leaving.reached(phases.Notify)
 	if silent == o.silent && time.Since(o.postedAt) < postEvery {
 		return nil
 	}
@@ -115,7 +116,7 @@ func (o *outage) post(ctx context.Context) error {
 	}
 	if erased.Load() {
 		o.a.log.Warn("a claim was erased, so it is posted again", "provider", o.rec.Name)
-		o.epoch, o.posted = rand.Text(), []journal.Post{}
+		o.epoch, o.posted = rand.Text(), nil
 		return o.post(ctx)
 	}
 	if err == nil {
@@ -125,7 +126,7 @@ func (o *outage) post(ctx context.Context) error {
 }
 
 func (o *outage) markPosted() {
-	o.posted, o.postedAt = append([]journal.Post{}, o.rec.Posts...), time.Now()
+	o.posted, o.postedAt = slices.Clone(o.rec.Posts), time.Now()
 }
 
 // announced reports whether every subscriber can learn of the offline.

@@ -241,8 +241,7 @@ func (o *outage) undo(ctx context.Context) error {
 		}
 		errs = append(errs, results...)
 	}
-	// Nothing is marked before the guard has passed, or before a crash that followed.
-	if o.readOnly || o.committed {
+	if o.readOnly {
 		ours := filter(rec.Entries, journal.Entry.Ours)
 		undo(ours, (*backend).Unmark)
 		errs = append(errs, o.a.keeper.collect(ctx, rec.Provider, ours))

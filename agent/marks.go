@@ -166,10 +166,12 @@ func (o *outage) cover(e journal.Entry) {
 // hold writes whatever claims, rules and marks are missing.
 func (o *outage) hold(ctx context.Context) error {
 	o.written = false
-	marking := o.leaving.reached(phases.Mark)
+	marking := o.readOnly || o.leaving.reached(phases.Mark)
 	if marking {
 		o.intendSteering()
-		o.rec.Paused, o.dirty = len(o.cfg.jobs()) > 0 && !o.rec.Exited, o.dirty || !o.rec.Paused && len(o.cfg.jobs()) > 0 && !o.rec.Exited
+		if !o.rec.Paused && !o.rec.Exited && len(o.cfg.jobs()) > 0 {
+			o.rec.Paused, o.dirty = true, true
+		}
 	}
 	err := o.save()
 	if err == nil {

@@ -121,7 +121,9 @@ func (a *Agent) begin(l local, s selection, by string) *outage {
 // so every clock starts over.
 func (a *Agent) resume(rec journal.Record) *outage {
 	o := a.newOutage(rec)
-	if o.committed, o.promised = true, rec.Step != journal.Claiming; !o.promised {
+	// It may have been declared safe, so it must not be let back in for an instant.
+	o.committed, o.readOnly = true, true
+	if o.promised = rec.Step != journal.Claiming; !o.promised {
 		o.abort(nil)
 	}
 	o.publish()

@@ -161,7 +161,7 @@ func (a *Agent) inherit(l local, s selection, claims leftovers, unasked bool) *o
 		}
 	}
 	o.intendSteering()
-	rec.Step, o.committed, o.promised = journal.Offline, true, true
+	rec.Step, o.committed, o.promised, o.readOnly = journal.Offline, true, true, true
 	if o.publish(); !a.reserve([]*outage{o}, s.at) {
 		return nil
 	}
