@@ -69,7 +69,7 @@ func starterCell(name string, c Cell, stock harness.Program) Cell {
 		} {
 			began := time.Now()
 			step.run(f)
-			t.Logf("%s: nothing lost in %s", step.name, round(time.Since(began)))
+			t.Logf("%s: nothing lost in %s", step.name, time.Since(began).Round(time.Second))
 		}
 	}
 	return c
