@@ -19,6 +19,8 @@ type backend struct {
 	kind servers.Kind
 	// board carries the notices and claims of a registry that cannot.
 	board servers.Kind
+	// keepsTheDead: left alone, it lists a killed provider for minutes.
+	keepsTheDead bool
 }
 
 var backends = []backend{
@@ -26,7 +28,7 @@ var backends = []backend{
 	{kind: servers.Consul},
 	{kind: servers.ZooKeeper},
 	{kind: servers.Nacos},
-	{kind: servers.EurekaUncached, board: servers.Etcd},
+	{kind: servers.EurekaUncached, board: servers.Etcd, keepsTheDead: true},
 }
 
 func (b backend) world(t *testing.T, server *servers.Server) *harness.World {
@@ -173,19 +175,28 @@ func TestProviderReplacedWhileTheAgentIsDownComesBack(t *testing.T) {
 // An entry that bowout has put back must go when its owner does, as the original
 // would have. One that an operator could have made must stay out of traffic.
 func TestNoEntryOutlivesItsProcess(t *testing.T) {
-	everywhere(t, func(t *testing.T, w *harness.World) {
+	eachBackend(t, func(t *testing.T, b backend) {
+		w := b.world(t, servers.Shared(t, b.kind))
 		s, r := stage(w, brief), w.Open(w.Registries[0])
 		ephemeral := func(e registry.Entry) bool { return e.Ephemeral }
-		s.p.Offline(s.p.Addr())
-		s.p.Online(s.p.Addr())
-		awaitListed(s.p, true)
-		if !slices.ContainsFunc(s.p.Entries(r), ephemeral) {
-			s.p.Offline(s.p.Addr())
+		dies := func() {
+			s.p.RestartAgent()
+			s.p.Kill()
+			w.Until("no entry is left", func() bool { return !slices.ContainsFunc(s.p.Entries(r), ephemeral) })
+			awaitListed(s.p, false)
 		}
-		s.p.RestartAgent()
-		s.p.Kill()
-		w.Until("no entry is left", func() bool { return !slices.ContainsFunc(s.p.Entries(r), ephemeral) })
-		awaitListed(s.p, false)
+		s.p.Offline(s.p.Addr())
+		dies()
+
+		s.p.Start()
+		s.p.AwaitState(api.Online)
+		awaitListed(s.p, true)
+		if slices.ContainsFunc(s.p.Entries(r), ephemeral) && !b.keepsTheDead {
+			s.p.Offline(s.p.Addr())
+			s.p.Online(s.p.Addr())
+			awaitListed(s.p, true)
+			dies()
+		}
 	})
 }
 

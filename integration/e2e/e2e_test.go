@@ -163,7 +163,9 @@ func listedIn(p *harness.Process, url string) bool {
 		ctx, cancel := context.WithTimeout(p.World.T.Context(), 10*time.Second)
 		defer cancel()
 		var err error
-		addrs, err = stock.Lookup(ctx, url, "", stock.Service(url, "", p.Name))
+		if addrs, err = stock.Lookup(ctx, url, "", stock.Service(url, "", p.Name)); err != nil {
+			p.World.T.Log(err)
+		}
 		return err == nil
 	})
 	return slices.Contains(addrs, p.Addr())

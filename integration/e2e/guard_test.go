@@ -80,6 +80,17 @@ func TestQueueWaitsForTheGuard(t *testing.T) {
 	require.True(t, listed(s.spare))
 }
 
+// A script moves on as soon as the new process answers, which may be before that
+// host's agent has noticed it.
+func TestGuardDoesNotRefuseRightAfterARestart(t *testing.T) {
+	all := providers(onEtcd(t), 2, brief)
+	for i := range 4 {
+		p := all[i%2]
+		p.Offline(p.Addr())
+		p.Restart()
+	}
+}
+
 // With the agent down, nobody repeats a mark that the provider has undone. Only
 // the claim then stops another host from counting on that provider.
 func TestClaimSurvivesItsAgent(t *testing.T) {
