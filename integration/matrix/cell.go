@@ -28,6 +28,9 @@ type Cell struct {
 	Layouts []string
 
 	Provider, Consumer harness.Program
+	// Second, if set, is another stock consumer. It carries half of the load, so
+	// that one set of stops proves both.
+	Second harness.Program
 
 	// Subscriber says that the consumer takes notices. Its host gets an agent,
 	// and the providers' agents get consumers_acknowledge.
@@ -61,6 +64,8 @@ type Fleet struct {
 	*harness.World
 	Providers []*harness.Process
 	Consumer  *harness.Process
+	// Doors are Consumer and, if the cell has one, the second consumer.
+	Doors []*harness.Process
 }
 
 // Deploy starts the cell, and waits until the consumer reaches both providers.
@@ -96,11 +101,23 @@ func (c Cell) Deploy(t testing.TB, bounds Bounds) *Fleet {
 		door.StartAgent()
 	}
 	f.Consumer = door.Consumer(c.Consumer)
-	f.Consumer.Reach(f.Providers...)
+	f.Doors = append(f.Doors, f.Consumer)
+	if c.Second != nil {
+		f.Doors = append(f.Doors, newHost().Consumer(c.Second))
+	}
+	f.Reach()
 	if c.Subscriber {
 		f.Providers[0].AwaitSubscribers(1)
 	}
 	return f
+}
+
+// Reach waits until each consumer reaches each provider.
+func (f *Fleet) Reach() {
+	f.T.Helper()
+	for _, door := range f.Doors {
+		door.Reach(f.Providers...)
+	}
 }
 
 func (c Cell) config(at harness.Place, bounds Bounds) string {

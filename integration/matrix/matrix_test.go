@@ -72,6 +72,7 @@ func run(t *testing.T, c Cell, full bool) string {
 	load := mixedLoad(f)
 	times := f.Roll(load, Bowout, restarts)
 	f.Cycle(load, 1)
+	f.Reach()
 	bowout := figures(f.NoneLost(load), times)
 
 	median := ""
@@ -125,13 +126,13 @@ func checkPlan(t *testing.T, c Cell, p *harness.Process) {
 }
 
 func mixedLoad(f *Fleet) *ledger.Load {
-	quick, slow := f.Consumer.Call(harness.Work), f.Consumer.Call(slowWork)
 	var n atomic.Int64
 	load := f.Load(harness.Rate, func(ctx context.Context, id string) (string, error) {
-		if n.Add(1)%slowEvery == 0 {
-			return slow(ctx, id)
+		i, work := int(n.Add(1)), harness.Work
+		if i%slowEvery == 0 {
+			work = slowWork
 		}
-		return quick(ctx, id)
+		return f.Doors[i%len(f.Doors)].Call(work)(ctx, id)
 	})
 	time.Sleep(slowWork)
 	return load

@@ -42,7 +42,10 @@ type spring struct {
 
 func init() {
 	for kind := range springLayouts {
-		Cells = append(Cells, spring{registry: kind}.cell(), spring{registry: kind, gateway: true}.cell())
+		c := spring{registry: kind}.cell()
+		c.Second = spring{registry: kind, gateway: true}.consumer
+		c.Versions += "; RestClient, Feign, WebClient, Gateway"
+		Cells = append(Cells, c)
 	}
 
 	ribbon := spring{registry: servers.Consul}.cell()

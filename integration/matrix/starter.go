@@ -26,7 +26,11 @@ func init() {
 	} {
 		stock := s.cell()
 		s.starter = true
-		Cells = append(Cells, starterCell("starter-"+stock.Name, s.cell(), stock.Consumer))
+		c := starterCell("starter-"+stock.Name, s.cell(), stock.Consumer)
+		if s.boot4 {
+			c.More = nil // The same code meets the same faults on Boot 3.
+		}
+		Cells = append(Cells, c)
 	}
 	for name, d := range map[string]Dubbo{
 		"starter-dubbo/zookeeper":               {Line: "3.3", Registry: servers.ZooKeeper},
