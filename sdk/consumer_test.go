@@ -268,8 +268,8 @@ func TestSharesFollowTheRamp(t *testing.T) {
 		assert.InDelta(t, got[a2], got[a3], 0.02, passed)
 	}
 
-	agent.Send(wire.EventOnline, wire.Notice{Address: a1, WarmupMS: 300})
 	began := time.Now()
+	agent.Send(wire.EventOnline, wire.Notice{Address: a1, WarmupMS: 300})
 	agent.Settle()
 	require.Eventually(t, func() bool { return shares(pool, 3000)[a1] > 0.333 }, agenttest.Patience, 20*time.Millisecond)
 	assert.Greater(t, time.Since(began), 200*time.Millisecond)

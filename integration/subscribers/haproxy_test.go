@@ -51,8 +51,16 @@ const statusColumn, weightColumn = 17, 18
 func (p *proxy) reloadHAProxy() {
 	worker := func() string { return regexp.MustCompile(`(?m)^Pid: \d+`).FindString(p.ask("show info")) }
 	old := worker()
-	p.Signal(syscall.SIGUSR2)
-	p.World.Until("HAProxy has reloaded", func() bool { now := worker(); return now != "" && now != old })
+	var asked time.Time
+	p.World.Until("HAProxy has reloaded", func() bool {
+		now := worker()
+		// A master that is still starting up ignores the signal.
+		if now == old && time.Since(asked) > 5*time.Second {
+			asked = time.Now()
+			p.Signal(syscall.SIGUSR2)
+		}
+		return now != "" && now != old
+	})
 }
 
 func TestHAProxyIsBlockedAgainAfterAReload(t *testing.T) {
