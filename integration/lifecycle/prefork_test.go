@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/integration/harness"
+	"github.com/bowout/bowout/integration/stock"
 	"github.com/bowout/bowout/providers"
 )
 
@@ -86,4 +88,19 @@ func TestWorkersThatOutliveTheirMasterAreNotANewProvider(t *testing.T) {
 	throughout(t, "it stays out", func() bool { return !listed(h) })
 	h.Offline(h.Addr(), "--stop")
 	require.True(t, providers.Refuses(t.Context(), h.Addr()))
+}
+
+func TestAnEntryThatASidecarKeepsAliveOutlastsARestart(t *testing.T) {
+	w := newWorld(t)
+	h := w.Host(defaults(quick))
+	deregister, err := stock.Register(context.Background(), h.Registry, "", h.Service, h.Addr())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = deregister(context.Background()) })
+	p := h.Provider(nginx)
+
+	h.Offline(h.Addr(), "--stop")
+	awaitExit(w, p.Process)
+	throughout(t, "it is out while nothing runs", func() bool { return !listed(h) })
+	p.Start()
+	w.Until("it is back", func() bool { return listed(h) })
 }

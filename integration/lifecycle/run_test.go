@@ -124,6 +124,18 @@ func TestRunIsAProperInit(t *testing.T) {
 	require.Equal(t, 42, awaitExit(w, p))
 }
 
+func TestASecondSIGINTEndsTheDrain(t *testing.T) {
+	w := newWorld(t)
+	h := w.NewHost()
+	h.Configure(defaults("consumer_cache: 1h, grace_period: 3h"))
+	p := h.Provider(underRun(h, harness.GoProvider()))
+	p.Signal(syscall.SIGINT)
+	w.Until("it is marked", func() bool { return !listed(h) })
+	throughout(t, "the child serves on", func() bool { return !providers.Refuses(t.Context(), h.Addr()) })
+	p.Signal(syscall.SIGINT)
+	require.Zero(t, awaitExit(w, p.Process))
+}
+
 func TestRunExitsAsItsChildDid(t *testing.T) {
 	h := newWorld(t).NewHost()
 	h.Configure(defaults(quick))

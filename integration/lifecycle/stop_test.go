@@ -55,7 +55,10 @@ func TestStopSparesAProcessThatTookOverThePort(t *testing.T) {
 	p := h.Provider(unregistered)
 	command := h.Begin("offline", h.Addr(), "--stop")
 	w.Until("it is marked", func() bool { return !listed(h) })
+	// The agent must not see the port free in between.
+	h.Agent.Signal(syscall.SIGSTOP)
 	p.Restart()
+	h.Agent.Signal(syscall.SIGCONT)
 	command.Reply()
 	throughout(t, "the new process lives", func() bool { return !p.Exited() })
 }
