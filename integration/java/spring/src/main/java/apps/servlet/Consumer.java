@@ -10,6 +10,7 @@ import org.springframework.context.annotation.Bean;
 import org.springframework.http.client.SimpleClientHttpRequestFactory;
 import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.PostMapping;
+import org.springframework.web.bind.annotation.RequestBody;
 import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.RestController;
 import org.springframework.web.client.RestClient;
@@ -42,7 +43,7 @@ public class Consumer {
   @PostMapping("/call")
   String call(@RequestParam String id, @RequestParam long ms) {
     if (id.hashCode() % 2 == 0) {
-      return feign.call(id, ms);
+      return feign.call(id, ms, id);
     }
     return rest.post().uri("/call?id={id}&ms={ms}", id, ms).retrieve().body(String.class);
   }
@@ -52,7 +53,11 @@ public class Consumer {
 
   @FeignClient("${target}")
   interface Target {
+    /**
+     * HttpURLConnection checks that a pooled connection is still open only for a POST with a body.
+     * For any other it relies on the retry that is turned off here.
+     */
     @PostMapping("/call")
-    String call(@RequestParam String id, @RequestParam long ms);
+    String call(@RequestParam String id, @RequestParam long ms, @RequestBody String body);
   }
 }
