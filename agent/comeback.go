@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/bowout/bowout/agent/api"
@@ -53,6 +54,7 @@ func (o *outage) cancelReturn() {
 
 // abort undoes the offline at once. Those who wait for it get the cause.
 func (o *outage) abort(cause error) {
+	o.cancelReturn()
 	o.rec.Step, o.dirty, o.cause, o.promised = journal.Returning, true, cause, false
 	if cause != nil {
 		o.event("failed", cause.Error())
@@ -61,7 +63,7 @@ func (o *outage) abort(cause error) {
 
 // considerReturn turns to Returning once the provider is wanted back and ready.
 func (o *outage) considerReturn(ctx context.Context) {
-	if o.rec.Step != journal.Offline || !o.returnWanted() || o.stopping != nil && !o.stopping.finished() || len(o.stoppers) > 0 {
+	if o.rec.Step != journal.Offline || !o.returnWanted() || o.stopping.running() || len(o.stoppers) > 0 {
 		return
 	}
 	if o.rec.Exited {
@@ -197,21 +199,30 @@ func (o *outage) giveBack(ctx context.Context) {
 		o.undone = true
 		o.returning.pass(phases.Unmark)
 	}
-	if o.returning != nil && !o.returning.finished() {
+	if o.returning.running() {
 		return
 	}
-	if o.setTrouble(o.a.store.Delete(o.rec.ID)); o.trouble != nil {
-		o.a.log.Error("cannot delete a journal record", "error", o.trouble)
-		o.trouble = nil
-	}
+	o.a.forget(o.rec.ID)
 	if o.verdict = (verdict.Verdict{}); o.promised {
-		o.event("online", joinNotes(o.notes))
+		o.event("online", strings.Join(o.notes, "; "))
 	}
 	o.end()
 	o.release(o.waiters, o.cause)
 	o.release(o.returners, o.returning.failure())
 	if o.contested.Load() {
 		registry.Signal(o.a.sweepNow)
+	}
+}
+
+// forget deletes a journal record. If that fails it keeps trying, or the next
+// agent would take the provider offline again.
+func (a *Agent) forget(id string) {
+	if err := a.store.Delete(id); err != nil {
+		a.log.Error("cannot delete a journal record yet", "error", err)
+		go func() {
+			for sleep(a.ctx, tick) && a.store.Delete(id) != nil {
+			}
+		}()
 	}
 }
 

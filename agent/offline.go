@@ -294,7 +294,7 @@ func (e *entrance) admit(ctx context.Context, s selection, began time.Time) (wai
 	}
 	if err := worst(each(step, outages, func(_ context.Context, o *outage) error { return o.save() })...); err != nil {
 		for _, o := range outages {
-			err = worst(err, e.a.store.Delete(o.rec.ID))
+			e.a.forget(o.rec.ID)
 			o.end()
 		}
 		return nil, err

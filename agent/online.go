@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/bowout/bowout/agent/api"
@@ -112,7 +111,7 @@ func (o *outage) want(ctx context.Context, by api.Caller, req api.OnlineRequest,
 	if rec.Restart != nil && rec.Restart.Token != req.Restart && standing(*rec.Restart) {
 		return nil, api.Errorf(api.Refused, "%s is being restarted, and comes back with that: wait for the restart to end", rec.Name)
 	}
-	if o.stopping != nil && !o.stopping.finished() {
+	if o.stopping.running() {
 		return nil, api.Errorf(api.Refused, "%s is being stopped: start it again, and it comes back by itself", rec.Name)
 	}
 	if rec.Step == journal.Offline {
@@ -212,5 +211,3 @@ func (a *Agent) serving(ctx context.Context, p journal.Provider, entries []journ
 	}
 	return nil
 }
-
-func joinNotes(notes []string) string { return strings.Join(notes, "; ") }

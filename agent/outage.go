@@ -65,7 +65,7 @@ type snapshot struct {
 	state   wire.State
 	restart string
 	trouble error
-	// stopping: the verdict is in, and the phases after it have begun.
+	// stopping: the verdict is in, and the phases after it are running.
 	stopping bool
 }
 
@@ -277,7 +277,7 @@ func (o *outage) snapshot() snapshot {
 func (o *outage) publish() {
 	who := o.rec.Provider
 	who.Entries, who.Addresses, who.Services = slices.Clone(who.Entries), slices.Clone(who.Addresses), slices.Clone(who.Services)
-	s := snapshot{who: who, view: o.view(), trouble: o.trouble, stopping: o.stopping != nil}
+	s := snapshot{who: who, view: o.view(), trouble: o.trouble, stopping: o.stopping.running()}
 	if s.state.ReadOnly = o.readOnly && o.rec.Step == journal.Offline; s.state.ReadOnly && len(o.cfg.jobs()) > 0 {
 		s.state.JobMode = o.cfg.jobs()[0].Mode
 	}

@@ -34,7 +34,7 @@ func (o *outage) track(ctx context.Context) {
 		o.inspect(ctx)
 	}
 	// Whoever is waiting will kill the successor, and a hold is meant for it too.
-	stopping := len(o.stoppers) > 0 || o.stopping != nil && !o.stopping.finished()
+	stopping := len(o.stoppers) > 0 || o.stopping.running()
 	if rec.Replaced && !rec.Exited && !stopping && (len(o.waiters) > 0 || rec.Hold && rec.Restart == nil) {
 		o.rebase()
 	}

@@ -75,6 +75,8 @@ func (s *sequence) finished() bool {
 	return closed(s.done)
 }
 
+func (s *sequence) running() bool { return s != nil && !s.finished() }
+
 func (s *sequence) succeeded() bool { return s.finished() && s.err == nil }
 
 func (s *sequence) failure() error {

@@ -73,7 +73,7 @@ func (o *outage) join(ctx context.Context, by api.Caller, req api.OfflineRequest
 	if r := rec.Restart; r != nil && r.Token != req.Restart && (req.Restart != "" || !req.Force && (rec.Wanted || rec.Replaced && !rec.Exited)) {
 		return nil, errBusy
 	}
-	if o.stopping != nil && !o.stopping.finished() && req.Restart != "" {
+	if o.stopping.running() && req.Restart != "" {
 		return nil, errBusy
 	}
 	if req.Stop && !rec.Exited {
@@ -184,8 +184,8 @@ func (o *outage) stop(ctx context.Context) {
 		if o.track(ctx); o.stopped.Killed {
 			o.note(killedNote(o.cfg.StopTimeout))
 		}
-		if o.stopReported = true; err != nil {
-			o.rec.StopBy, o.dirty = time.Time{}, true
+		o.stopReported, o.rec.StopBy, o.dirty = true, time.Time{}, true
+		if err != nil {
 			o.event("failed", err.Error())
 		}
 		err = worst(err, o.bury(ctx))
