@@ -9,12 +9,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bowout/bowout/agent/api"
+	"github.com/bowout/bowout/integration/harness"
 	"github.com/bowout/bowout/integration/servers"
+	"github.com/bowout/bowout/registry"
 )
 
 // TestDubboLongCall has a call running at offline that outlasts the 10 s for which
 // a consumer waits once an entry is gone, on a provider with 200 interfaces.
 func TestDubboLongCall(t *testing.T) {
+	t.Parallel()
 	const long, interfaces = 30 * time.Second, 200
 	variants := []Dubbo{{Line: "3.3", Registry: servers.ZooKeeper}}
 	if os.Getenv("MATRIX") == "full" {
@@ -52,4 +55,48 @@ func TestDubboLongCall(t *testing.T) {
 			t.Logf("%s; offline took %s", f.NoneLost(load), reply.Took)
 		})
 	}
+}
+
+// TestDubboQoS gives both agents the QoS port of the first provider, as happens
+// with the default port and two providers on a host.
+func TestDubboQoS(t *testing.T) {
+	t.Parallel()
+	c := Dubbo{Line: "3.3", Registry: servers.ZooKeeper}.Cell()
+	var first []string
+	own := c.Settings
+	c.Settings = func(at harness.Place) []string {
+		if first == nil {
+			first = own(at)
+		}
+		return first
+	}
+	f := c.Deploy(t, Bounds{ConsumerCache: 6 * time.Second, MaxRequest: time.Second})
+	owner, other, r := f.Providers[0], f.Providers[1], f.Open(f.Registries[0])
+	load := f.Consumer.Load(owner, other)
+	registered := func(p *harness.Process, restored bool) {
+		t.Helper()
+		f.Until(p.Addr()+" is registered at both levels", func() bool { return len(p.Entries(r)) == 2 })
+		for _, e := range p.Entries(r) {
+			require.Equal(t, registry.Serving, e.State, e.Key)
+			require.Equal(t, restored, e.Restored, e.Key)
+		}
+	}
+
+	other.Offline(other.Addr())
+	registered(owner, false)
+	other.Online(other.Addr())
+	registered(other, true)
+	f.Traffic(load, other)
+
+	owner.Offline(owner.Addr())
+	owner.Online(owner.Addr())
+	registered(owner, false)
+	f.Traffic(load, owner)
+
+	owner.Offline(owner.Addr(), "--stop")
+	f.Until("it exits", owner.Exited)
+	f.NoneLost(load)
+
+	other.Kill()
+	f.Until("the restored entries are gone", func() bool { return len(other.Entries(r)) == 0 })
 }
