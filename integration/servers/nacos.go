@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/http"
@@ -51,14 +52,26 @@ func planNacos(t testing.TB, s *Server) {
 		"RNACOS_SDK_HOST=127.0.0.1", fmt.Sprint("RNACOS_HTTP_PORT=", port), "RNACOS_HTTP_CONSOLE_PORT=0",
 		"RNACOS_DATA_DIR=data", "RNACOS_ENABLE_METRICS=false", "RUST_LOG=warn",
 		fmt.Sprint("RNACOS_ENABLE_OPEN_API_AUTH=", s.Auth), fmt.Sprint("RNACOS_API_LOGIN_TIMEOUT=", NacosTokenSeconds),
-		"RNACOS_INIT_ADMIN_USERNAME=nacos", "RNACOS_INIT_ADMIN_PASSWORD=" + s.Password,
+		"RNACOS_API_LOGIN_ONE_MINUTE_LIMIT=10000", "RNACOS_INIT_ADMIN_USERNAME=nacos", "RNACOS_INIT_ADMIN_PASSWORD=" + s.Password,
 	}, s.Extra...)
 	// It answers before it has elected itself, so ask for something that is written.
-	n.Ready = func(ctx context.Context) error {
-		if s.Auth {
-			return postForm(ctx, n.Address, "/v1/auth/login", url.Values{"username": {s.Username}, "password": {s.Password}})
+	path, form := "/v1/cs/configs", url.Values{"dataId": {"ready"}, "group": {"test"}, "content": {"yes"}}
+	if s.Auth {
+		path, form = "/v1/auth/login", url.Values{"username": {s.Username}, "password": {s.Password}}
+	}
+	panics := 0
+	n.Ready = func(ctx context.Context) (err error) {
+		// The first write can overtake the list of members, without which it cannot restart.
+		for i := 0; i < 4 && err == nil; i++ {
+			err = postForm(ctx, n.Address, path, form)
 		}
-		return postForm(ctx, n.Address, "/v1/cs/configs", url.Values{"dataId": {"ready"}, "group": {"test"}, "content": {"yes"}})
+		// On a busy machine its Raft can start before its store, and the thread that applies writes dies.
+		log, _ := os.ReadFile(n.Log) // Launch has made it.
+		if count := bytes.Count(log, []byte("panicked at")); count > panics {
+			panics = count
+			return errBadStart
+		}
+		return err
 	}
 }
 

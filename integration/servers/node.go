@@ -2,6 +2,7 @@ package servers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,6 +14,9 @@ import (
 
 // startLimit is generous because a JVM on a busy machine starts slowly.
 const startLimit = 6 * time.Minute
+
+// errBadStart, from Node.Ready, asks for a new process.
+var errBadStart = errors.New("the server broke as it started")
 
 // Node is one server process.
 type Node struct {
@@ -69,6 +73,15 @@ func (n *Node) Wait() error {
 		cancel()
 		if err == nil {
 			return nil
+		}
+		if errors.Is(err, errBadStart) {
+			n.Stop()
+			if err := n.Launch(); err != nil {
+				return err
+			}
+			n.mu.Lock()
+			exited = n.exited
+			n.mu.Unlock()
 		}
 		select {
 		case <-time.After(100 * time.Millisecond):

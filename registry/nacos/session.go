@@ -70,7 +70,7 @@ func (s *session) connect(ctx context.Context) (server, error) {
 		found := server{session: s, dialect: d}
 		var state struct{ Version string }
 		switch {
-		// r-nacos may call one of its modules ill while all of them work.
+		// A sick r-nacos may still take the writes that bring a provider back.
 		case d == rnacos && (string(body) == "success" || err != nil && strings.Contains(err.Error(), "module ill")):
 			found.version = "r-nacos"
 		case errors.Is(err, registry.ErrDenied):
