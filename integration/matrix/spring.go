@@ -136,6 +136,8 @@ func springApp(t testing.TB, at harness.Place, classpath, class string, options 
 		"-Dspring.cloud.inetutils.ignored-interfaces=.*", "-Dcom.alibaba.nacos.client.local.ip=" + at.IP, "-Djdk.net.hosts.file=/etc/hosts",
 		// Nacos keeps logs and caches in the home directory, and Tomcat in the temporary one.
 		"-Duser.home=" + at.Dir, "-Djava.io.tmpdir=" + at.Dir,
+		// A Nacos client that cannot connect in 3 s, as on a busy machine, fails the start.
+		"-Dnacos.remote.client.grpc.server.check.timeout=60000", "-Dnacos.remote.client.grpc.timeout=60000",
 		"-Dlogging.level." + class + "=info", class,
 	})
 	return harness.App{Argv: argv, Ready: ": Started ", JVM: true}
