@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/providers"
 )
@@ -32,6 +33,11 @@ func (o *outage) track(ctx context.Context) {
 		}
 	} else if o.inspected.IsZero() {
 		o.inspect(ctx)
+	}
+	if rec.Replaced && !rec.Exited {
+		outdated := func(w *waiter) bool { return w.req.Stop && w.since.Before(o.lastSeen) }
+		o.release(filter(o.waiters, outdated), api.Errorf(api.Failed, "%s exited before it was drained, and the process that has taken its place was left alone: see `bowout status`", rec.Name))
+		o.waiters = slices.DeleteFunc(o.waiters, outdated)
 	}
 	// Whoever is waiting will kill the successor, and a hold is meant for it too.
 	stopping := len(o.stoppers) > 0 || o.stopping.running()

@@ -31,7 +31,7 @@ func Advice(f Facts, v Verdict, now time.Time) []string {
 			if !f.Traffic.ignores(addr) {
 				needed = max(needed, p.fast.Sub(f.Hidden))
 			}
-			if !p.overstay.IsZero() {
+			if p.overstay.After(f.Cutoff()) {
 				notes = append(notes, fmt.Sprintf("%s called for %s past consumer_cache: raise it", addr, round(p.overstay.Sub(f.Cutoff()))))
 			}
 		}
