@@ -78,6 +78,7 @@ func (p *Progress) Show(providers []api.Provider) {
 			for _, wait := range waits {
 				l.add("  waiting: %s", wait)
 			}
+		case gist == string(api.Draining): // between two phases
 		case p.said[name] != gist:
 			p.said[name] = gist
 			l.add("%s: %s%s", name, doing, optional("; waiting: %s", strings.Join(waits, "; ")))

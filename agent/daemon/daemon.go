@@ -116,22 +116,21 @@ func load(opts Options) (*daemon, error) {
 	return d, nil
 }
 
+// listen opens the socket last, so that whoever finds it there can use TCP too.
 func (d *daemon) listen(socket string) error {
+	if d.cfg.Listen != "" {
+		remote, err := net.Listen("tcp", d.cfg.Listen)
+		if err != nil {
+			return api.Errorf(api.BadUsage, "%v: set `listen` to a free address of this host", err)
+		}
+		d.listeners = append(d.listeners, remote)
+		d.log.Info("listening on TCP", "address", remote.Addr().String(), "tls", d.access.TLS())
+	}
 	local, err := httpapi.ListenUnix(socket)
-	if err != nil {
-		return err
+	if err == nil {
+		d.listeners = append(d.listeners, local)
 	}
-	d.listeners = append(d.listeners, local)
-	if d.cfg.Listen == "" {
-		return nil
-	}
-	remote, err := net.Listen("tcp", d.cfg.Listen)
-	if err != nil {
-		return api.Errorf(api.BadUsage, "%v: set `listen` to a free address of this host", err)
-	}
-	d.listeners = append(d.listeners, remote)
-	d.log.Info("listening on TCP", "address", remote.Addr().String(), "tls", d.access.TLS())
-	return nil
+	return err
 }
 
 func (d *daemon) closeListeners() {

@@ -57,9 +57,10 @@ function timeline(p) {
   const now = Math.max(...phases.map((phase) => start(phase) + phase.elapsed_ms));
   const ahead = Math.max(0, ...p.blockers.map((b) => b.remaining_ms ?? 0));
   const seconds = Math.max(0, ...peers.map((peer) => peer.activity?.length ?? 0));
-  const total = Math.max(1, now + ahead, seconds * 1000);
-  // The agent keeps the last 120 seconds of activity.
-  const firstSecond = seconds < 120 ? 0 : Math.max(0, Math.floor(now / 1000) - seconds);
+  // Activity begins once the guard has passed, and the agent keeps its last 120 seconds.
+  const guard = phases.find((phase) => phase.name === "guard")?.elapsed_ms ?? 0;
+  const first = seconds < 120 ? guard : now - seconds * 1000;
+  const total = Math.max(1, now + ahead, first + seconds * 1000);
   const peak = Math.max(1, ...peers.flatMap((peer) => peer.activity ?? []));
 
   const bar = (spec, tone, from, length, height = 1) => {
@@ -77,7 +78,7 @@ function timeline(p) {
     ], span(phase.elapsed_ms) + (phase.outcome === "done" ? "" : `, ${phase.outcome}`))),
     peers.length > 0 && el("h3", `Calls a second by peer (estimated, peak ${peak})`),
     ...peers.map((peer) => lane("div.lane.peer", el("span.mono", peer.address),
-      (peer.activity ?? []).map((calls, i) => bar("div.bar", calls > 0 ? "calling" : "done", (firstSecond + i) * 1000, 1000, calls / peak)),
+      (peer.activity ?? Array(seconds).fill(0)).map((calls, i) => bar("div.bar", calls > 0 ? "calling" : "done", first + i * 1000, 1000, calls / peak)),
       [`${peer.activity?.at(-1) ?? 0}/s `, pill(peer.kind)])),
     lane("div.lane.axis", "", [0, 1, 2, 3, 4].map((i) => el("span", i ? span(total * i / 4) : "0")), ""),
   ];
