@@ -39,8 +39,23 @@ func init() {
 
 // DialZooKeeper returns a plain client, and does not wait for the server.
 func DialZooKeeper(hosts []string) (*zk.Conn, error) {
-	conn, _, err := zk.Connect(hosts, zooKeeperSession, zk.WithLogger(slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)))
+	conn, _, err := zk.Connect(hosts, zooKeeperSession, zk.WithLogger(slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)),
+		zk.WithDialer(func(network, address string, timeout time.Duration) (net.Conn, error) {
+			conn, err := net.DialTimeout(network, address, timeout)
+			return impatient{conn}, err
+		}))
 	return conn, err
+}
+
+// impatient caps read deadlines. A server that is still starting may never answer
+// a handshake, and the client would wait minutes for that.
+type impatient struct{ net.Conn }
+
+func (c impatient) SetReadDeadline(t time.Time) error {
+	if limit := time.Now().Add(zooKeeperSession * 2 / 3); t.After(limit) {
+		t = limit
+	}
+	return c.Conn.SetReadDeadline(t)
 }
 
 // CreateZNode creates a node and any missing parents, all with the same ACL.
