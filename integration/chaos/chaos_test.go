@@ -1,0 +1,75 @@
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bowout/bowout/integration/chaos/record"
+	"github.com/bowout/bowout/integration/harness"
+)
+
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "64"); err != nil { // Fleets mostly wait.
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
+// setting returns a number from the environment.
+func setting(t *testing.T, name string, otherwise uint64) uint64 {
+	text := os.Getenv(name)
+	if text == "" {
+		return otherwise
+	}
+	n, err := strconv.ParseUint(text, 10, 64)
+	require.NoError(t, err, "%s must be a whole number", name)
+	return n
+}
+
+// TestChaos has subtests named like etcd/0-stock. A fleet's faults follow from
+// SEED and its name alone, so one can be replayed by itself.
+func TestChaos(t *testing.T) {
+	seed, rounds, fleets := setting(t, "SEED", 1), setting(t, "ROUNDS", 2), 1
+	if os.Getenv("ROUNDS") != "" {
+		fleets = 4
+	}
+	require.NotZero(t, rounds, "ROUNDS")
+	var (
+		mu    sync.Mutex
+		total record.Tally
+	)
+	t.Cleanup(func() { t.Logf("SEED=%d ROUNDS=%d: %+v", seed, rounds, total) })
+	for k, kind := range kinds {
+		t.Run(kind.Scheme(), func(t *testing.T) {
+			t.Parallel()
+			c := startCluster(t, kind)
+			for n := range fleets {
+				subscribing := (k+n)%2 == 0
+				t.Run(fmt.Sprint(n, map[bool]string{false: "-stock", true: "-subscriber"}[subscribing]), func(t *testing.T) {
+					t.Parallel()
+					f, random := newFleet(t, c, harness.Binary(t), subscribing), rand.New(rand.NewPCG(seed, uint64(k<<8|n)))
+					for round := uint64(0); round < rounds && !f.halted(); round++ {
+						f.roll(random, allFaults)
+					}
+					tally, broken := f.finish()
+					t.Logf("%+v", tally)
+					assert.Zero(t, len(broken), strings.Join(broken[:min(len(broken), 10)], "\n"))
+					assert.Positive(t, tally.Calls)
+					mu.Lock()
+					defer mu.Unlock()
+					total.Add(tally)
+				})
+			}
+		})
+	}
+}
