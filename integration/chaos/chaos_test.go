@@ -39,10 +39,11 @@ func setting(t *testing.T, name string, otherwise uint64) uint64 {
 // TestChaos has subtests named like etcd/0-stock. A fleet's faults follow from
 // SEED and its name alone, so one can be replayed by itself.
 func TestChaos(t *testing.T) {
-	seed, rounds, fleets := setting(t, "SEED", 1), setting(t, "ROUNDS", 2), 1
-	if os.Getenv("ROUNDS") != "" {
-		fleets = 4
+	fleets, rounds := 1, uint64(2)
+	if os.Getenv("CHAOS") == "full" { // 1,200 stops and crashes
+		fleets, rounds = 4, 20
 	}
+	seed, rounds := setting(t, "SEED", 1), setting(t, "ROUNDS", rounds)
 	require.NotZero(t, rounds, "ROUNDS")
 	var (
 		mu    sync.Mutex

@@ -218,6 +218,25 @@ func TestConsulDoesNotBringBackAServiceWithdrawnBetweenWrites(t *testing.T) {
 	}
 }
 
+func TestConsulRemovesOnlyWhatIsStillParked(t *testing.T) {
+	t.Parallel()
+	s := servers.Shared(t, servers.Consul)
+	admin, r := consulAdmin(t, s, 0), open(t, consul.Open, s.Options(t))
+	const host = "127.255.6.1"
+	consulService(t, admin, "superseded", host)
+	e := entryAt(t, r, host)
+	require.NoError(t, r.Mark(t.Context(), e))
+	consulService(t, admin, "superseded", host)
+	require.NoError(t, r.Remove(t.Context(), e))
+	assert.Equal(t, registry.Serving, entryAt(t, r, host).State, "registered anew under the same ID")
+
+	require.NoError(t, r.Mark(t.Context(), e))
+	for range 2 {
+		require.NoError(t, r.Remove(t.Context(), e))
+		assert.Empty(t, entriesAt(t, r, host))
+	}
+}
+
 func TestConsulFindsWhatOtherAgentsHold(t *testing.T) {
 	t.Parallel()
 	s := servers.Start(t, servers.Consul, servers.Cluster(2))

@@ -85,7 +85,3 @@ func (r *Registry) Watch(ctx context.Context, e registry.Entry) (<-chan struct{}
 		return meta, err
 	})
 }
-
-// Remove implements registry.Entries. It has nothing to do: a service may come
-// from the agent's config file, so none is Ephemeral.
-func (r *Registry) Remove(context.Context, registry.Entry) error { return nil }

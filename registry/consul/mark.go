@@ -186,7 +186,21 @@ func (i *instance) dropTwin(ctx context.Context) error {
 	if !i.hasTwin {
 		return nil
 	}
+	i.hasTwin = false
 	return i.deregister(ctx, i.id+twinSuffix)
+}
+
+// Remove implements registry.Entries. A service may come from the agent's config
+// file, so none is Ephemeral, and only one that is still parked is deregistered.
+func (r *Registry) Remove(ctx context.Context, e registry.Entry) error {
+	i, err := r.locate(ctx, e)
+	if err == nil {
+		err = i.dropTwin(ctx)
+	}
+	if err == nil && i.service != nil && strings.HasPrefix(i.service.Service, parkedPrefix) {
+		err = i.unlessGone(ctx, i.deregister(ctx, i.id))
+	}
+	return explain(err)
 }
 
 // Writes implements registry.Entries.
