@@ -45,8 +45,7 @@ func (a *Agent) newGuard(ctx context.Context, targets []local) *guard {
 			g.leaving[address] = true
 		}
 		keep := a.settings(l.Provider).MinOnline
-		refusing := !slices.ContainsFunc(l.endpoints, func(e providers.Endpoint) bool { return !e.Refused })
-		if keep == 0 || refusing || unready[i] != nil {
+		if keep == 0 || l.refuses() || unready[i] != nil {
 			continue
 		}
 		for _, e := range l.Entries {

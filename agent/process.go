@@ -29,7 +29,7 @@ func (o *outage) track(ctx context.Context) {
 	if rec.Exited || !slices.ContainsFunc(rec.Processes, providers.Process.Alive) {
 		o.inspect(ctx)
 		if ctx.Err() == nil {
-			o.succeed()
+			o.succeed(ctx)
 		}
 	} else if o.inspected.IsZero() {
 		o.inspect(ctx)
@@ -59,7 +59,11 @@ func (o *outage) inspect(ctx context.Context) {
 }
 
 // succeed works out who is there, now that no process that we know of is.
-func (o *outage) succeed() {
+func (o *outage) succeed(ctx context.Context) {
+	if len(o.here.Processes) > 0 && !o.here.accepts() && !o.rec.Unlisted {
+		// A new process that began to listen just after our knock looks like this too.
+		o.inspect(ctx)
+	}
 	rec, here := &o.rec, o.here
 	known := len(rec.Processes) > 0
 	switch {
@@ -84,7 +88,7 @@ func (o *outage) handedOn() bool {
 	if o.rec.Unlisted || len(o.here.Processes) == 0 {
 		return false
 	}
-	return !o.here.accepts() || overlap(o.here.Listeners, o.rec.Listeners) && !o.here.socketActivated()
+	return o.here.refuses() || overlap(o.here.Listeners, o.rec.Listeners) && !o.here.socketActivated()
 }
 
 func (o *outage) adoptProcesses() {

@@ -30,6 +30,10 @@ func (l local) dead() bool {
 		!slices.ContainsFunc(l.endpoints, func(e providers.Endpoint) bool { return !e.Refused || e.Busy })
 }
 
+func (l local) refuses() bool {
+	return !slices.ContainsFunc(l.endpoints, func(e providers.Endpoint) bool { return !e.Refused })
+}
+
 func (l local) accepts() bool {
 	return slices.ContainsFunc(l.endpoints, func(e providers.Endpoint) bool { return e.Accepts })
 }
