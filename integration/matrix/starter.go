@@ -3,7 +3,6 @@ package matrix
 import (
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -146,13 +145,15 @@ func mixedFleet(f *Fleet, stock harness.Program) {
 	defer stranger.Kill()
 	theirs, ours := stranger.Load(f.Providers...), f.Consumer.Load(f.Providers...)
 	reply := a.Offline("--queue", a.Addr())
-	a.Restart()
+	a.Kill()
+
+	// A registry's list has the stranger's own address. Its connections have loopback's first.
+	result := reply.Providers[0]
+	require.Equal(f.T, verdict.Waited, result.Evidence.NewCalls, reply.Stdout)
+	require.Regexp(f.T, `waited because .*(127.0.0.1|`+stranger.IP+`)\b.* no subscriber`, strings.Join(result.Notes, "\n"))
+
+	a.Start()
 	f.Traffic(ours, a)
 	f.NoneLost(theirs)
 	f.NoneLost(ours)
-
-	result := reply.Providers[0]
-	require.Equal(f.T, verdict.Waited, result.Evidence.NewCalls, reply.Stdout)
-	f.T.Logf("mixed fleet: %s", strings.Join(result.Notes, "; "))
-	require.Regexp(f.T, stranger.IP+`|pid `+strconv.Itoa(stranger.PID()), strings.Join(result.Notes, "\n"), "the result must name who made it wait")
 }
