@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -192,10 +193,12 @@ func keepCause(ctx context.Context, method string, req, reply any, cc *grpc.Clie
 
 // explain names the cause of an error, and wraps ErrDenied where that is it.
 func explain(ctx context.Context, err error) error {
-	switch err = rpctypes.Error(err); err { //nolint:errorlint // These are values that rpctypes.Error returns as they are.
-	case rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken:
+	err = rpctypes.Error(err)
+	refusals := []error{rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken}
+	switch {
+	case slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) }):
 		return fmt.Errorf("%w (%w): check the username, password, role and roots", registry.ErrDenied, err)
-	case context.DeadlineExceeded:
+	case errors.Is(err, context.DeadlineExceeded):
 		if cause, ok := ctx.Value(causeKey{}).(*error); ok && *cause != nil {
 			return fmt.Errorf("etcd: %w (%s)", err, status.Convert(*cause).Message())
 		}
