@@ -64,12 +64,6 @@ func stage(w *harness.World, config string, flags ...string) scene {
 	return s
 }
 
-// poller starts a stock consumer on a host with no agent.
-func (s scene) poller(flags ...string) *harness.Process {
-	s.T.Helper()
-	return s.NewHost().Consumer(harness.Poller(harness.Period, flags...))
-}
-
 // subscriber starts a consumer that never polls, so that only notices move it.
 func (s scene) subscriber() *harness.Process {
 	s.T.Helper()
