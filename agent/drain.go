@@ -50,7 +50,7 @@ type drain struct {
 
 // judging reports whether anybody has a use for the verdict.
 func (o *outage) judging() bool {
-	return len(o.waiters) > 0 || !o.drained && !o.rec.Replaced && !o.rec.Wanted
+	return len(o.waiters) > 0 || !o.drained && (!o.rec.Replaced || o.rec.Exited && len(o.rec.Processes) == 0) && !o.rec.Wanted
 }
 
 func (o *outage) drainPace() time.Duration {
@@ -86,7 +86,7 @@ func (o *outage) closeWatchers() {
 func (o *outage) facts() verdict.Facts {
 	heard := o.audience.sum()
 	f := verdict.Facts{
-		Bounds: o.cfg.bounds, Dead: o.rec.Exited && (o.rec.Unlisted || o.here.dead()), Unlisted: o.rec.Unlisted,
+		Bounds: o.cfg.bounds, Dead: o.dead(), Unlisted: o.rec.Unlisted,
 		Written: o.written, Audience: heard.Audience, SocketTrouble: o.socketErr, Figures: o.figures,
 	}
 	if len(o.watchers) > 0 {
@@ -119,7 +119,7 @@ func (o *outage) judge(ctx context.Context) {
 		o.stopObserving()
 		return
 	}
-	if o.audience == nil && o.announced() && !o.facts().Dead {
+	if o.audience == nil && o.announced() && !o.dead() {
 		o.audience = o.newAudience(ctx)
 	}
 	if o.steeringNow() {

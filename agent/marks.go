@@ -235,7 +235,7 @@ func (o *outage) mark(ctx context.Context) error {
 		}
 	}
 	maps.DeleteFunc(o.pending, func(_ string, pending bool) bool { return !pending })
-	if o.witness == nil && !o.facts().Dead && !slices.ContainsFunc(o.rec.Entries, o.unmarked) {
+	if o.witness == nil && !o.dead() && !slices.ContainsFunc(o.rec.Entries, o.unmarked) {
 		o.witness = o.a.newWitness(ctx, o.rec.Provider, o.poke)
 	}
 	return worst(errs...)

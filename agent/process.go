@@ -46,6 +46,13 @@ func (o *outage) track(ctx context.Context) {
 	}
 }
 
+// dead takes a refusal at its word if we saw the process exit, or if other hosts
+// must be refused too.
+func (o *outage) dead() bool {
+	doubtful := len(o.rec.Processes) == 0 && slices.ContainsFunc(o.here.endpoints, func(e providers.Endpoint) bool { return e.Doubtful })
+	return o.rec.Exited && (o.rec.Unlisted || o.here.dead() && !doubtful)
+}
+
 func standing(r journal.Restart) bool {
 	if r.Owner == (providers.Process{}) {
 		return time.Now().Before(r.Until)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +29,9 @@ type Endpoint struct {
 	Holders []Process
 	// Busy means that the address does not accept, but something still serves there.
 	Busy bool
+	// Doubtful means that a refusal may have been for us alone: this host forwards
+	// packets, so it may be translating other hosts' connections to a container.
+	Doubtful bool
 	// Listener identifies the listening socket, or the first of several that share
 	// the port. It is 0 unless Visible.
 	Listener uint64
@@ -160,6 +164,7 @@ func (in *inspection) inspect(ctx context.Context, addresses []string) []Endpoin
 			for _, addr := range k.tried {
 				sockets[i] = append(sockets[i], in.remains(addr)...)
 				e.Busy = e.Busy || in.servedElsewhere(ctx, addr)
+				e.Doubtful = e.Doubtful || in.mayTranslate(addr.Addr())
 			}
 			if len(sockets[i]) > 0 {
 				e.Busy, e.UID = true, sockets[i][0].uid
@@ -260,6 +265,17 @@ func (in *inspection) remainsIn(ns netns, addr netip.AddrPort, hasAddress bool) 
 		}
 	}
 	return held
+}
+
+// mayTranslate reports whether addr is ours, and this host forwards its family.
+func (in *inspection) mayTranslate(addr netip.Addr) bool {
+	setting := "/proc/sys/net/ipv4/ip_forward"
+	if addr.Is6() {
+		setting = "/proc/sys/net/ipv6/conf/all/forwarding"
+	}
+	own, _ := in.own()
+	value, _ := os.ReadFile(setting) // A kernel without the family forwards nothing.
+	return !addr.IsLoopback() && own.has(addr) && len(value) > 0 && value[0] != '0'
 }
 
 // servedElsewhere reports whether other hosts' connections to addr are translated

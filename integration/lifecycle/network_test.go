@@ -209,6 +209,23 @@ func TestAProviderBehindDNATNeverGetsAFalseVerdict(t *testing.T) {
 	}
 }
 
+// With no call made yet, no tracked connection shows that others get through.
+func TestARefusalOnAForwardingHostIsNotDeath(t *testing.T) {
+	n := isolated(t)
+	if n == nil {
+		return
+	}
+	h, box := n.host(hostIP), n.host(boxIP)
+	n.rule("prerouting ip daddr %s tcp dport %d dnat to %s", hostIP, h.Port, box.Addr())
+	box.Provider(boxed)
+	register(h)
+	h.Configure(defaults("consumer_cache: 500ms, max_request: 500ms"))
+	h.StartAgent()
+	reply := h.Offline(h.Addr())
+	require.Equal(t, "waited", only(t, reply).Evidence.RunningCalls)
+	require.Greater(t, reply.Took, time.Second)
+}
+
 func TestSocketsAreReadInsideAnotherNamespace(t *testing.T) {
 	n := isolated(t)
 	if n == nil {

@@ -133,14 +133,8 @@ func TestRestartEndsWhenTheNewVersionIsNotReady(t *testing.T) {
 	h := w.Host(defaults(quick) + "providers: [{name: orders, port: $PORT, ready_url: 'http://$ADDR/ready'}]\n")
 	p := h.Provider(harness.GoProvider("-broken-while", broken))
 	h.Offline("orders")
-	// The timeout also bounds the drain, which a busy machine may miss.
-	var command *harness.Command
-	w.Until("the command has run", func() bool {
-		if !p.Exited() && (command == nil || command.Exited()) {
-			command = h.Begin("restart", "orders", "--timeout", "8s", "--", "sh", "-c", fmt.Sprint("kill -KILL ", p.PID()))
-		}
-		return p.Exited()
-	})
+	command := h.Begin("restart", "orders", "--timeout", "8s", "--", "sh", "-c", fmt.Sprint("kill -KILL ", p.PID()))
+	w.Until("the command has run", p.Exited)
 	p.Start()
 	require.Contains(t, command.Expect(api.Deadline).Error, "ready")
 	w.Until("it is kept out", func() bool { return !listed(h) })
