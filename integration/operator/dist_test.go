@@ -104,7 +104,11 @@ func TestDistKubernetes(t *testing.T) {
 }
 
 func TestDistAlerts(t *testing.T) {
-	promtool := filepath.Join(servers.Conda(t, "prometheus", "2.34.0"), "promtool")
+	// Debian's package is unpacked, since installing it would start a server.
+	promtool := filepath.Join(servers.Install(t, "prometheus-debian", func(dir string) {
+		require.NoError(t, os.Mkdir(dir, 0o755))
+		servers.Run(t, dir, "sh", "-ec", "apt-get download prometheus; dpkg-deb --extract prometheus_*.deb .")
+	}), "usr/bin/promtool")
 	servers.Run(t, deploy(t, "prometheus"), promtool, "check", "rules", "alerts.yaml")
 	servers.Run(t, deploy(t, "prometheus"), promtool, "test", "rules", "alerts_test.yaml")
 }
