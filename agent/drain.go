@@ -140,7 +140,13 @@ func (o *outage) judge(ctx context.Context) {
 	if !o.leaving.succeeded() || o.drained {
 		return
 	}
-	o.drained, o.drainedOn = true, f.Hidden
+	o.drained, o.drainedOn, o.peers = true, f.Hidden, slices.Clone(o.peers)
+	for i := range o.peers {
+		// A subscriber's last call may have been a moment ago, and no sample follows.
+		if o.peers[i].Kind == "calling" {
+			o.peers[i].Kind = "idle"
+		}
+	}
 	if !o.advised {
 		o.advised = true
 		o.notes = append(o.notes, verdict.Advice(f, o.verdict, time.Now())...)

@@ -343,8 +343,12 @@ func pids(processes []providers.Process) (ids []int) {
 
 // event writes a line of history about this outage.
 func (o *outage) event(action, detail string) {
+	timeline, began := o.snapshot().view.Phases, o.rec.Since
+	if len(timeline) > 0 && timeline[0].Started.Before(began) {
+		began = timeline[0].Started
+	}
 	o.a.record(api.Event{
 		Action: action, Provider: o.rec.Name, Addresses: o.rec.Addresses, By: o.rec.By, Reason: o.rec.Reason,
-		ElapsedMS: time.Since(o.rec.Since).Milliseconds(), Evidence: o.verdict.Evidence, Phases: o.snapshot().view.Phases, Detail: detail,
+		ElapsedMS: time.Since(began).Milliseconds(), Evidence: o.verdict.Evidence, Phases: timeline, Detail: detail,
 	})
 }
