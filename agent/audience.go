@@ -12,6 +12,7 @@ import (
 	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/agent/verdict"
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/notify"
 	"github.com/bowout/bowout/registry"
 )
@@ -92,7 +93,7 @@ func (o *outage) newAudience(ctx context.Context) *audience {
 	}
 	entries := slices.Clone(o.rec.Entries)
 	go func() {
-		for ok := true; ok; ok = sleep(ctx, postEvery) {
+		for ok := true; ok; ok = wait.Sleep(ctx, postEvery) {
 			listed, err := o.a.listedConsumers(ctx, entries)
 			update(func() { au.listed, au.listErr = listed, err })
 		}

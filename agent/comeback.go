@@ -12,6 +12,7 @@ import (
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/agent/phases"
 	"github.com/bowout/bowout/agent/verdict"
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/providers"
 	"github.com/bowout/bowout/registry"
 )
@@ -220,7 +221,7 @@ func (a *Agent) forget(id string) {
 	if err := a.store.Delete(id); err != nil {
 		a.log.Error("cannot delete a journal record yet", "error", err)
 		go func() {
-			for sleep(a.ctx, tick) && a.store.Delete(id) != nil {
+			for wait.Sleep(a.ctx, tick) && a.store.Delete(id) != nil {
 			}
 		}()
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/agent/verdict"
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/providers"
 )
 
@@ -128,7 +129,7 @@ func (a *Agent) examineConsumers(ctx context.Context, f *findings, subject strin
 	defer cancel()
 	au := a.begin(l, selection{}, "").newAudience(ctx)
 	heard := au.sum()
-	for ; (!heard.Read || !au.listRead()) && heard.err == nil && sleep(ctx, tick/10); heard = au.sum() {
+	for ; (!heard.Read || !au.listRead()) && heard.err == nil && wait.Sleep(ctx, tick/10); heard = au.sum() {
 	}
 	heard = au.sum()
 	for _, veto := range heard.Vetoes {

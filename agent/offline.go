@@ -10,6 +10,7 @@ import (
 	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/agent/phases"
+	"github.com/bowout/bowout/internal/wait"
 )
 
 const (
@@ -179,7 +180,7 @@ func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest)
 			c.show(c.views)
 			pause = min(tick+time.Since(moved)/20, slowTick)
 		}
-		if !sleep(ctx, pause/2+rand.N(pause)) || c.a.ctx.Err() != nil {
+		if !wait.Sleep(ctx, pause/2+rand.N(pause)) || c.a.ctx.Err() != nil {
 			return nil, errStopping
 		}
 	}

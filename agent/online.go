@@ -10,6 +10,7 @@ import (
 	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/agent/verdict"
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/providers"
 	"github.com/bowout/bowout/registry"
 )
@@ -182,7 +183,7 @@ func (c *call) confirm(ctx context.Context, awaited []journal.Provider, views []
 			}
 			err = api.Errorf(api.Deadline, "%s is not ready in time: %v: check its log", awaited[0].Name, worst(results...))
 		}
-		if c.show(views); time.Now().After(deadline) || !sleep(ctx, pause) {
+		if c.show(views); time.Now().After(deadline) || !wait.Sleep(ctx, pause) {
 			return views, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bowout/bowout/agent/journal"
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -100,7 +101,7 @@ func (a *Agent) watchPools(ctx context.Context, entries []journal.Entry, hurry c
 					return
 				case <-changes:
 					registry.Signal(hurry)
-					sleep(ctx, tick/4)
+					wait.Sleep(ctx, tick/4)
 				}
 			}
 		}()

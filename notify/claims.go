@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -104,7 +105,7 @@ func (x *Exchange) Edit(ctx context.Context, service string, change func([]Claim
 		if !errors.Is(err, registry.ErrConflict) {
 			return err
 		}
-		if !sleep(ctx, rand.N(pause)) {
+		if !wait.Sleep(ctx, rand.N(pause)) {
 			return err
 		}
 	}

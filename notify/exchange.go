@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -133,18 +134,8 @@ func (x *Exchange) watch(ctx context.Context, dir, name string, failed func(erro
 		if err == nil {
 			return changed
 		}
-		if failed(err); !sleep(ctx, retryPause) {
+		if failed(err); !wait.Sleep(ctx, retryPause) {
 			return nil
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -100,7 +101,7 @@ func (h *Hub) runFeed(ctx context.Context, t *topic, f *feed) {
 		next, err := h.sync(ctx, t, f, read, write)
 		if failed(err); err != nil {
 			read, write = true, true
-			sleep(ctx, retryPause)
+			wait.Sleep(ctx, retryPause)
 			continue
 		}
 		read, write = false, false

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/notify/wire"
 	"github.com/bowout/bowout/registry"
 )
@@ -132,7 +133,7 @@ func (h *Hub) Run() {
 func (h *Hub) restore(i int) {
 	rosters, err := h.exchanges[i].ownRosters(h.ctx)
 	for ; err != nil; rosters, err = h.exchanges[i].ownRosters(h.ctx) {
-		if !sleep(h.ctx, retryPause) {
+		if !wait.Sleep(h.ctx, retryPause) {
 			return
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -97,7 +98,7 @@ func (x *Exchange) Run(ctx context.Context) {
 		case <-due:
 		case <-x.stir:
 			// A quick stop is over by then, and is spared the competition.
-			sleep(ctx, min(retryPause, timing.BusyBeat))
+			wait.Sleep(ctx, min(retryPause, timing.BusyBeat))
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/bowout/bowout/agent/api"
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/notify/wire"
 )
 
@@ -95,7 +96,7 @@ func (c *Consumer) read(req api.SubscribeRequest) error {
 	opening, opened := context.WithCancel(ctx)
 	defer opened()
 	defer context.AfterFunc(c.link.ctx, func() {
-		sleep(opening, time.Second)
+		wait.Sleep(opening, time.Second)
 		cancel()
 	})()
 
@@ -198,7 +199,7 @@ func (c *Consumer) uses(address string) bool {
 func (c *Consumer) acknowledge(address string, n *notice) {
 	for try := 0; ; try++ {
 		err := c.link.client.Acknowledge(c.link.ctx, n.id)
-		if err == nil || api.CodeOf(err) == api.NotFound || !sleep(c.link.ctx, retryEvery) {
+		if err == nil || api.CodeOf(err) == api.NotFound || !wait.Sleep(c.link.ctx, retryEvery) {
 			return
 		}
 		c.mu.Lock()

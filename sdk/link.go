@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/bowout/bowout/agent/api"
+	"github.com/bowout/bowout/internal/wait"
 )
 
 // retryEvery paces attempts to reach the agent.
@@ -87,7 +88,7 @@ func (l *link) follow(read func() error) {
 		if news && l.ctx.Err() == nil {
 			l.log.Warn("bowout: working without the agent until it is back", "error", err)
 		}
-		if !sleep(l.ctx, retryEvery) {
+		if !wait.Sleep(l.ctx, retryEvery) {
 			return
 		}
 	}
@@ -134,14 +135,4 @@ func (l *link) close() {
 	l.cancel()
 	<-l.done
 	l.client.Close()
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

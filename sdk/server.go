@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/sdk/internal/own"
 )
 
@@ -158,7 +159,7 @@ func (s *Server) InFlight() int {
 // it after an offline, and not from a handler.
 func (s *Server) Stop(ctx context.Context) error {
 	err := s.server.Shutdown(ctx)
-	for s.InFlight() > 0 && sleep(ctx, 10*time.Millisecond) {
+	for s.InFlight() > 0 && wait.Sleep(ctx, 10*time.Millisecond) {
 	}
 	left := s.InFlight()
 	if left == 0 && (err == nil || ctx.Err() != nil) {

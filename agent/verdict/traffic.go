@@ -39,9 +39,12 @@ type Traffic struct {
 	ignore      []netip.Prefix
 	started, at time.Time
 	// lost is when the kernel last dropped events about closed connections.
-	lost  time.Time
-	open  map[uint64]providers.Conn
-	peers map[netip.Addr]*peer
+	lost time.Time
+	// perSample is how many segments may count as a call each. When samples are far
+	// apart, a fast peer would not be seen at one call a sample.
+	perSample int
+	open      map[uint64]providers.Conn
+	peers     map[netip.Addr]*peer
 	// pushed is the last call past the cutoff that was not background.
 	pushed time.Time
 
@@ -54,7 +57,11 @@ type Traffic struct {
 }
 
 type peer struct {
-	calls, sends           pulses
+	calls pulses
+	// sends are the times of the samples in which it was sent data unasked, and
+	// streak is how many of the latest samples that was true of.
+	sends                  pulses
+	streak                 int
 	lastCall               time.Time
 	fast, overstay, stream time.Time
 	connections            int
@@ -92,7 +99,8 @@ func (t *Traffic) Observe(s providers.Sample, cutoff time.Time) {
 	if first {
 		t.started = s.At
 	}
-	t.at = s.At
+	gap := s.At.Sub(t.at)
+	t.at, t.perSample = s.At, int(min(gap, quiet)/(fastWindow/2))+1
 	if s.Lost {
 		t.lost = s.At
 	}
@@ -135,7 +143,8 @@ func (t *Traffic) peer(addr netip.Addr) *peer {
 func (t *Traffic) count(c providers.Conn, received time.Time) {
 	switch was := t.open[c.ID]; {
 	case c.Received > was.Received:
-		p, calls := t.peer(c.Peer.Addr()), max(1, int(c.Segments-was.Segments)/segmentsPerCall)
+		segments := int(c.Segments - was.Segments)
+		p, calls := t.peer(c.Peer.Addr()), max(1, segments/segmentsPerCall, min(segments, t.perSample))
 		p.calls, p.lastCall = p.calls.add(received, calls), latest(p.lastCall, received)
 		if p.activity[t.second()] += calls; len(p.activity) > activitySeconds {
 			delete(p.activity, slices.Min(slices.Collect(maps.Keys(p.activity))))
@@ -149,7 +158,10 @@ func (t *Traffic) count(c providers.Conn, received time.Time) {
 }
 
 func (t *Traffic) classify(p *peer, cutoff time.Time) {
-	if _, last, ok := p.sends.burst(fastCalls, fastWindow); ok {
+	if p.streak++; len(p.sends) == 0 || p.sends[len(p.sends)-1].Before(t.at) {
+		p.streak = 0
+	}
+	if _, last, ok := p.sends.burst(fastCalls, fastWindow); ok || p.streak >= fastCalls {
 		p.stream = last
 	}
 	if _, last, ok := p.calls.burst(fastCalls, fastWindow); ok {

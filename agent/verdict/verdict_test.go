@@ -51,6 +51,8 @@ type scene struct {
 	// acknowledged is when the one subscriber does; 0 is no subscriber.
 	acknowledged time.Duration
 	proxy        bool
+	// sparse samples the sockets only twice a second, as with 10,000 connections.
+	sparse bool
 	// change has the last word on the facts.
 	change func(f *Facts, at time.Duration)
 }
@@ -79,6 +81,9 @@ func (s scene) play() (time.Duration, Verdict, Facts) {
 	var v Verdict
 	var f Facts
 	for at := time.Duration(0); at <= 120*sec; at += step {
+		if s.sparse && at%(5*step) != 0 {
+			continue
+		}
 		now := zero.Add(at)
 		f = Facts{Bounds: Bounds{5 * sec, 10 * sec, s.declared}, Written: true, Hidden: zero, Confirmed: now, Audience: Audience{Read: true}}
 		if s.acknowledged != 0 {
@@ -144,6 +149,9 @@ func TestRules(t *testing.T) {
 		"an overstayer's last call gets max_request":  {scene{callers: []caller{{from: consumer, every: 10 * ms, until: 20 * sec}}}, 30 * sec, []string{Waited, Waited}},
 		"an ignored peer holds nothing":               {scene{callers: []caller{{from: monitor, every: 10 * ms, until: forever}}, ignore: []netip.Prefix{netip.MustParsePrefix("10.0.0.9/32")}}, 5 * sec, []string{Waited, Closed}},
 		"an endless stream misses the deadline":       {scene{callers: []caller{{from: consumer, every: 100 * ms, until: forever, streams: true}}}, never, []string{BlockStream}},
+		"even when samples are sparse":                {scene{sparse: true, callers: []caller{{from: consumer, every: 20 * ms, until: forever, streams: true}}}, never, []string{BlockStream}},
+		"and so does a peer that keeps calling":       {scene{sparse: true, callers: []caller{{from: consumer, every: 300 * ms, until: forever}}}, never, []string{BlockPeer}},
+		"but not background":                          {scene{sparse: true, callers: []caller{health}}, 15 * sec, []string{Waited, Waited}},
 		"acknowledgements are enough if declared":     {scene{declared: true, acknowledged: step, callers: []caller{subscribed}}, step, []string{Acknowledged, Acknowledged}},
 		"and the marks need not be visible yet":       {scene{declared: true, acknowledged: step, change: func(f *Facts, _ time.Duration) { f.Hidden = time.Time{} }}, step, []string{Acknowledged, Acknowledged}},
 		"but they must be written":                    {scene{declared: true, acknowledged: step, change: func(f *Facts, _ time.Duration) { f.Written = false }}, never, []string{BlockMark}},

@@ -230,13 +230,3 @@ func explain(err error) error {
 	}
 	return fmt.Errorf("consul: %w", err)
 }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

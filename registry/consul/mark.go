@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -269,7 +270,7 @@ func (a *agent) await(ctx context.Context, name string, wanted func(ids map[stri
 		if err == nil && node == nil {
 			return fmt.Errorf("%w: the catalog does not show node %q, which the token must be able to read", registry.ErrDenied, me.Config.NodeName)
 		}
-		if time.Now().After(limit) || !sleep(ctx, 50*time.Millisecond) {
+		if time.Now().After(limit) || !wait.Sleep(ctx, 50*time.Millisecond) {
 			return fmt.Errorf("the agent has not passed a change to service %q on to the catalog", name)
 		}
 	}

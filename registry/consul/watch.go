@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -70,7 +71,7 @@ func (r *Registry) follow(name string, w *watch, ask question, index uint64) {
 		next, err := r.next(ask, index)
 		if err != nil {
 			r.log.Debug("Consul watch is broken", "watch", name, "error", err)
-			sleep(r.life, pollEvery)
+			wait.Sleep(r.life, pollEvery)
 		}
 		r.mu.Lock()
 		if next != index && err == nil {
@@ -103,7 +104,7 @@ func (r *Registry) next(ask question, index uint64) (uint64, error) {
 		opts := &api.QueryOptions{WaitIndex: index, WaitTime: blockFor}
 		return indexOf(ask(r.agents[r.preferred.Load()].queries, opts.WithContext(ctx)))
 	default:
-		sleep(ctx, pollEvery)
+		wait.Sleep(ctx, pollEvery)
 		return r.index(ctx, ask)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -144,7 +145,7 @@ func (r *Registry) txn(ctx context.Context, again retry, when []clientv3.Cmp, op
 			limit *= 2
 		}
 		passing := errors.Is(err, rpctypes.ErrNoLeader) || again == repeatable && (silent || unavailable(err))
-		if !passing || !sleep(ctx, retryPause) {
+		if !passing || !wait.Sleep(ctx, retryPause) {
 			return nil, explain(ctx, err)
 		}
 	}
@@ -167,16 +168,6 @@ func unavailable(err error) bool {
 		return known.Code() == codes.Unavailable
 	}
 	return status.Code(err) == codes.Unavailable
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
-	}
 }
 
 type causeKey struct{}

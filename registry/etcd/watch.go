@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/stats"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -78,7 +79,7 @@ func (r *Registry) watch(ctx context.Context, key string, opts ...clientv3.OpOpt
 			}
 			stop()
 			for pause := retryPause; ; pause = min(2*pause, time.Second) {
-				if !sleep(ctx, pause) || r.client.Ctx().Err() != nil {
+				if !wait.Sleep(ctx, pause) || r.client.Ctx().Err() != nil {
 					if own != nil {
 						own.Close()
 					}

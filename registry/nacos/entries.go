@@ -186,7 +186,21 @@ func (r *Registry) Consumers(ctx context.Context, e registry.Entry) ([]registry.
 	if err != nil {
 		return nil, err
 	}
-	return s.subscribers(ctx, d.service)
+	consumers, err := s.subscribers(ctx, d.service)
+	if err != nil || e.Layout != "nacos/"+dubbo.InterfaceLayout {
+		return consumers, err
+	}
+	// A Dubbo provider subscribes to its own interface, to hear of overrides.
+	pool, err := r.Pool(ctx, e)
+	excused := map[string]bool{}
+	return slices.DeleteFunc(consumers, func(c registry.Consumer) bool {
+		provides := slices.ContainsFunc(append(pool, e), func(p registry.Entry) bool {
+			return slices.ContainsFunc(p.Addresses, registry.NewHosts(c.Host).HasAddress)
+		})
+		first := provides && !excused[c.Host]
+		excused[c.Host] = true
+		return first
+	}), err
 }
 
 // Writes implements registry.Entries.

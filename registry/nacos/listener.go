@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -142,7 +143,7 @@ func (l *listener) run() {
 			l.log.Warn("lost the connection that watches Nacos", "error", err)
 			backoff = 0
 		}
-		_ = sleep(l.ctx, backoff) // After Close, the next turn ends at once.
+		wait.Sleep(l.ctx, backoff) // After Close, the next turn ends at once.
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 	"github.com/bowout/bowout/registry/internal/rest"
 )
@@ -151,8 +152,8 @@ func (s server) turn(ctx context.Context, at ref, i *instance, enabled bool) (li
 		if err := s.patch(ctx, at, enabled, i.Weight); !missing(err) || time.Since(start) > 2*lag {
 			return true, err
 		}
-		if err := sleep(ctx, lag/20); err != nil {
-			return true, err
+		if !wait.Sleep(ctx, lag/20) {
+			return true, ctx.Err()
 		}
 		if i, err = s.instance(ctx, at); err != nil {
 			return true, err
@@ -225,8 +226,8 @@ func (r *Registry) Remove(ctx context.Context, e registry.Entry) error {
 		})
 	}
 	// An override reaches all nodes at once, and news of a lost client does not.
-	if err := sleep(ctx, time.Until(exited.Add(lag))); err != nil {
-		return err
+	if !wait.Sleep(ctx, time.Until(exited.Add(lag))) {
+		return ctx.Err()
 	}
 	return r.change(ctx, s, d.ref, func(i *instance, m *mark) (err error) {
 		if m == nil {
@@ -267,8 +268,8 @@ func evict(ctx context.Context, s server, m mark, i *instance) (*instance, error
 	if err := s.deregister(ctx, m.ref); err != nil {
 		return nil, err
 	}
-	if err := sleep(ctx, lag); err != nil {
-		return nil, err
+	if !wait.Sleep(ctx, lag) {
+		return nil, ctx.Err()
 	}
 	if i, err = s.instance(ctx, m.ref); err == nil && i != nil {
 		err = fmt.Errorf("%s is still registered and nothing listens there, so it stays disabled", m.ref)

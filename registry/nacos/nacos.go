@@ -140,12 +140,3 @@ func (m *recent[K, V]) set(key K, value V, at time.Time) {
 	}
 	(*m)[key] = dated[V]{value, at}
 }
-
-// sleep waits for d or for the end of ctx, whose error it returns.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
-}

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -56,8 +57,8 @@ func openStream(ctx context.Context, conn *grpc.ClientConn) (*stream, error) {
 		if err := s.ping(ctx); !errors.Is(err, errUnregistered) || pause > callLimit {
 			return s, err
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return nil, err
+		if !wait.Sleep(ctx, pause) {
+			return nil, ctx.Err()
 		}
 	}
 }

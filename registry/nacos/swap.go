@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 )
 
@@ -93,8 +94,8 @@ func (l *lock) acquire(ctx context.Context, worthwhile func(context.Context) err
 		if behind || time.Until(l.deadline) < ticketLife/2 {
 			l.withdraw(ctx)
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return fmt.Errorf("another agent holds its lock: %w", err)
+		if !wait.Sleep(ctx, pause) {
+			return fmt.Errorf("another agent holds its lock: %w", ctx.Err())
 		}
 		if err := worthwhile(ctx); err != nil {
 			return err
