@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -81,14 +83,18 @@ func TestQueueWaitsForTheGuard(t *testing.T) {
 }
 
 // A script moves on as soon as the new process answers, which may be before that
-// host's agent has noticed it.
-func TestGuardDoesNotRefuseRightAfterARestart(t *testing.T) {
-	all := providers(onEtcd(t), 2, brief)
-	for i := range 4 {
-		p := all[i%2]
-		p.Offline(p.Addr())
-		p.Restart()
-	}
+// host's agent has noticed it. The guard must give that agent a moment.
+func TestGuardWaitsAMomentForAProviderThatHasJustRestarted(t *testing.T) {
+	w := onEtcd(t)
+	all := providers(w, 2, brief)
+	all[0].Offline(w.Service)
+	all[0].Agent.Signal(syscall.SIGSTOP)
+	all[0].Restart()
+	require.GreaterOrEqual(t, all[1].Expect(api.Refused, "offline", w.Service).Took, time.Second)
+
+	all[0].Agent.Signal(syscall.SIGCONT)
+	all[0].AwaitState(api.Online)
+	all[1].Offline(w.Service)
 }
 
 // With the agent down, nobody repeats a mark that the provider has undone. Only
