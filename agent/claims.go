@@ -11,7 +11,6 @@ import (
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/agent/phases"
 	"github.com/bowout/bowout/notify"
-	"github.com/bowout/bowout/registry"
 )
 
 // postEvery is how often an outage checks that its claims are still there.
@@ -145,8 +144,7 @@ func (o *outage) unpost(ctx context.Context, topics []journal.Topic, warmup time
 			return claims, nil
 		})
 		if err == nil && warmup > 0 {
-			a := o.a
-			time.AfterFunc(warmup+tick, func() { registry.Signal(a.sweepNow) })
+			o.a.sweepAfter(warmup + tick)
 		}
 		return err
 	})

@@ -211,7 +211,11 @@ func (o *outage) giveBack(ctx context.Context) {
 	o.release(o.waiters, o.cause)
 	o.release(o.returners, o.returning.failure())
 	if o.contested.Load() {
-		registry.Signal(o.a.sweepNow)
+		o.a.sweepAfter(0)
+	}
+	if o.troubled {
+		// A write that timed out may yet land, after its undo.
+		o.a.sweepAfter(callTimeout)
 	}
 }
 

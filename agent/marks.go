@@ -209,7 +209,7 @@ func (o *outage) fail(err error) {
 }
 
 func (o *outage) unmarked(e journal.Entry) bool {
-	return o.pending[e.ID()] && !(e.Steer && o.qosDone)
+	return o.pending[e.ID()] && (!e.Steer || !o.qosDone)
 }
 
 func (o *outage) mark(ctx context.Context) error {

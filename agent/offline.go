@@ -158,7 +158,8 @@ func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest)
 	for attempt := 0; ; attempt++ {
 		e := &entrance{call: c, req: req, cautious: attempt > 0}
 		waiters, err := e.enter(ctx, match)
-		if lagging := e.hopeful && time.Since(c.started) < returnLag; !errors.Is(err, errBusy) && !(e.guarded && (req.Queue || lagging)) {
+		lagging := e.hopeful && time.Since(c.started) < returnLag
+		if again := errors.Is(err, errBusy) || e.guarded && (req.Queue || lagging); !again {
 			return waiters, err
 		}
 		if slices.Sort(e.ahead); !slices.Equal(ahead, e.ahead) {
@@ -305,7 +306,7 @@ func (e *entrance) admit(ctx context.Context, s selection, began time.Time) (wai
 		if err == nil || e.req.Force {
 			o.admitted(e.started, err == nil)
 		} else {
-			o.waiters = nil
+			o.waiters, o.troubled = nil, api.CodeOf(err) != api.Refused
 			o.abort(nil)
 		}
 		o.launch()

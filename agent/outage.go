@@ -46,10 +46,11 @@ type outage struct {
 	cfg   settings
 	// stirred is when something last happened.
 	stirred time.Time
-	// trouble is what failed in the latest step.
-	trouble error
-	notes   []string
-	over    bool
+	// trouble is what failed in the latest step. troubled: something ever has.
+	trouble  error
+	troubled bool
+	notes    []string
+	over     bool
 
 	process
 	marks
@@ -183,7 +184,7 @@ func (o *outage) setTrouble(err error) {
 	if err != nil && o.trouble == nil && o.a.ctx.Err() == nil {
 		o.a.log.Warn("trouble", "provider", o.rec.Name, "error", err)
 	}
-	o.trouble = err
+	o.trouble, o.troubled = err, o.troubled || err != nil
 }
 
 func (o *outage) pace() time.Duration {

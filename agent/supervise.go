@@ -61,7 +61,7 @@ func Supervise(cfg *config.Config, log *slog.Logger, argv []string, serve func(a
 		return 0, api.Errorf(api.BadUsage, "%v", err)
 	}
 	a.family.Store(new(child.Process()))
-	registry.Signal(a.sweepNow)
+	a.sweepAfter(0)
 
 	draining, hurry := context.WithCancel(context.Background())
 	defer hurry()

@@ -79,6 +79,10 @@ func (a *Agent) sweep() {
 	}
 }
 
+func (a *Agent) sweepAfter(d time.Duration) {
+	time.AfterFunc(d, func() { registry.Signal(a.sweepNow) })
+}
+
 // sweepOnce reports whether something is left that it could not take over yet.
 func (a *Agent) sweepOnce(ctx context.Context, thorough bool) (waiting bool, err error) {
 	left, err := a.leftovers(ctx)

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
+	"github.com/bowout/bowout/internal/wait"
 	"github.com/bowout/bowout/registry"
 	"github.com/bowout/bowout/registry/internal/rest"
 )
@@ -64,16 +66,19 @@ func (r *Registry) lift(ctx context.Context, d detail, i instance) error {
 // lifts the override that the successor has inherited.
 func (r *Registry) Remove(ctx context.Context, e registry.Entry) error {
 	d, i, err := r.lookup(ctx, e)
-	switch {
-	case err != nil:
-		return err
 	// An expired lease reads as absent, but keeps its override until it is evicted.
-	case i == nil || i.LastDirtyTimestamp == d.Dirty:
-		return r.write(ctx, http.MethodDelete, d.ref, "", "")
-	case i.OverriddenStatus == outOfService:
-		return r.lift(ctx, d, *i)
+	if err == nil && (i == nil || i.LastDirtyTimestamp == d.Dirty) {
+		if err := r.write(ctx, http.MethodDelete, d.ref, "", ""); err != nil {
+			return err
+		}
+		// A registration that the server handles at the same time may still inherit it.
+		wait.Sleep(ctx, 100*time.Millisecond)
+		_, i, err = r.lookup(ctx, e)
 	}
-	return nil
+	if i == nil || i.OverriddenStatus != outOfService {
+		return err
+	}
+	return r.lift(ctx, d, *i)
 }
 
 // Writes implements registry.Entries.
