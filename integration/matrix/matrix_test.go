@@ -72,8 +72,8 @@ func run(t *testing.T, c Cell, full bool) string {
 	load := mixedLoad(f)
 	times := f.Roll(load, Bowout, restarts)
 	f.Cycle(load, 1)
-	f.Reach()
 	bowout := figures(f.NoneLost(load), times)
+	f.Reach() // Not beside the load: two at one rate can each get one side of a round robin.
 
 	median := ""
 	if c.Subscriber {
