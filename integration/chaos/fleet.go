@@ -135,7 +135,7 @@ func (h *host) startAgent() {
 	if os.Geteuid() == 0 { // Otherwise no directory is read-only.
 		argv = append([]string{"setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"}, argv...)
 	}
-	h.Agent = h.fleet.Start("agent "+h.IP, exec.Command(argv[0], argv[1:]...))
+	h.Agent = h.Start("agent "+h.IP, exec.Command(argv[0], argv[1:]...))
 	h.await(func(ctx context.Context) string {
 		if h.Agent.Exited() {
 			h.breaks(record.NothingStuck, "the agent on %s cannot start: %s", h.IP, h.Agent.Log())
@@ -154,7 +154,7 @@ func (h *host) startProvider(name string) {
 	h.app = nil
 	h.await(func(context.Context) string {
 		if h.app == nil || h.app.Exited() {
-			h.app = h.fleet.Start(h.Addr(), exec.Command(argv[0], argv[1:]...))
+			h.app = h.Start(h.Addr(), exec.Command(argv[0], argv[1:]...))
 		}
 		if !strings.Contains(h.app.Log(), "started") {
 			return h.Addr() + " does not start: " + h.app.Log()
