@@ -14,8 +14,8 @@ import (
 	"github.com/bowout/bowout/providers"
 )
 
-// sampleShare keeps the reading of sockets to about a twelfth of a core.
-const sampleShare = 12
+// sampleShare keeps the reading of sockets to about a sixteenth of a core.
+const sampleShare = 16
 
 // drain is the evidence that an outage gathers, and the verdict on it.
 type drain struct {

@@ -118,7 +118,7 @@ func (o *outage) widen(ctx context.Context, entries []journal.Entry) {
 	if len(unknown) == 0 {
 		return
 	}
-	for _, e := range o.a.inspectShared(ctx, unknown, o.foundAt) {
+	for _, e := range o.a.sights.inspect(ctx, unknown, o.foundAt) {
 		if overlap(e.Holders, o.rec.Processes) || e.Visible && slices.Contains(o.rec.Listeners, e.Listener) {
 			o.rec.Addresses, o.inspected = append(o.rec.Addresses, e.Address), time.Time{}
 			o.stopObserving()

@@ -31,7 +31,7 @@ func (o *outage) track(ctx context.Context) {
 		if ctx.Err() == nil {
 			o.succeed(ctx)
 		}
-	} else if o.inspected.IsZero() {
+	} else if o.inspected.IsZero() && !rec.Wanted {
 		o.inspect(ctx)
 	}
 	if rec.Replaced && !rec.Exited {
@@ -61,8 +61,8 @@ func standing(r journal.Restart) bool {
 }
 
 func (o *outage) inspect(ctx context.Context) {
-	o.inspected = time.Now()
 	o.here = o.a.locate(ctx, o.rec.Provider)
+	o.inspected = time.Now()
 }
 
 // succeed works out who is there, now that no process that we know of is.

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/bowout/bowout/agent/config"
@@ -228,7 +227,7 @@ func (a *Agent) unlisted(ctx context.Context, listed []local) (found []local) {
 func (a *Agent) locate(ctx context.Context, p journal.Provider) local {
 	l := local{Provider: p}
 	if !p.Unlisted {
-		l.setEndpoints(providers.Inspect(ctx, p.Addresses))
+		l.setEndpoints(a.sights.inspect(ctx, p.Addresses, time.Now()))
 		return l
 	}
 	// What cannot be found leaves the processes unknown, which proves nothing.
@@ -263,30 +262,4 @@ func (a *Agent) locate(ctx context.Context, p journal.Provider) local {
 	}
 	l.setProcesses(processes)
 	return l
-}
-
-// sights lets outages share their looks at addresses that are not theirs.
-type sights struct {
-	mu        sync.Mutex
-	at        time.Time
-	endpoints map[string]providers.Endpoint
-}
-
-// inspectShared is providers.Inspect, as of no earlier than since.
-func (a *Agent) inspectShared(ctx context.Context, addresses []string, since time.Time) (endpoints []providers.Endpoint) {
-	s := &a.sights
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.endpoints == nil || s.at.Before(since) {
-		s.at, s.endpoints = time.Now(), map[string]providers.Endpoint{}
-	}
-	if unseen := filter(addresses, func(address string) bool { return s.endpoints[address].Address == "" }); len(unseen) > 0 {
-		for _, e := range providers.Inspect(ctx, unseen) {
-			s.endpoints[e.Address] = e
-		}
-	}
-	for _, address := range addresses {
-		endpoints = append(endpoints, s.endpoints[address])
-	}
-	return endpoints
 }

@@ -61,11 +61,16 @@ func BenchmarkManySubscribers(b *testing.B) {
 // BenchmarkManyProviders times --all on a host with 200 provider processes, each
 // of a service of its own, beside a host with one.
 func BenchmarkManyProviders(b *testing.B) {
+	b.Run("acknowledged", func(b *testing.B) { manyProviders(b, harness.Acknowledging, 7) })
+	b.Run("waited", func(b *testing.B) { manyProviders(b, harness.Short, 3) })
+}
+
+func manyProviders(b *testing.B, config string, rounds int) {
 	var one time.Duration
 	for _, providers := range []int{1, 200} {
 		b.Run(fmt.Sprint(providers), func(b *testing.B) {
 			w, _ := ownEtcd(b)
-			h, spare := w.Host(harness.Acknowledging), w.NewHost().Provider(harness.GoProvider())
+			h, spare := w.Host(config), w.NewHost().Provider(harness.GoProvider())
 			var services []string
 			for i := range providers {
 				place := h.Beside()
@@ -79,7 +84,7 @@ func BenchmarkManyProviders(b *testing.B) {
 			acknowledge(b, w.Host(""), "consumer", services...)
 
 			var times []time.Duration
-			for range 7 {
+			for range rounds {
 				reply := h.Offline("--all")
 				require.Len(b, reply.Providers, providers)
 				times = append(times, reply.Took)

@@ -100,6 +100,19 @@ func BenchmarkSpringStarter(b *testing.B) {
 	report(b, float64(script)/float64(took), "x-sooner")
 }
 
+// BenchmarkOtherSubscribers times a stop behind the other starter cells, and the proxies.
+func BenchmarkOtherSubscribers(b *testing.B) {
+	for _, cell := range []string{"starter-spring/zookeeper", "starter-spring/nacos", "starter-dubbo/zookeeper", "starter-dubbo/nacos", "haproxy/etcd", "nginx/etcd"} {
+		b.Run(cell, func(b *testing.B) {
+			f := deploy(b, cell)
+			load := f.Consumer.Load(f.Providers...)
+			took := median(f.Cycle(load, 9))
+			f.NoneLost(load)
+			reportTime(b, took, "p50")
+		})
+	}
+}
+
 // The bounds for stock consumers. The consumer uses nearly all of its cache period.
 const (
 	cache      = 2 * time.Second
