@@ -225,27 +225,30 @@ func (f *fleet) finish() (record.Tally, []string) {
 	for _, h := range f.hosts {
 		h.awaitOnline()
 	}
+	board := f.Open(f.Registries[len(f.Registries)-1]).(registry.Board)
+	unclaimed := func(ctx context.Context) string {
+		if claims, err := board.Get(ctx, "offline", f.Service); err != nil || claims.Value != nil {
+			return fmt.Sprintf("claims are left: %s (%v)", claims.Value, err)
+		}
+		return ""
+	}
+	f.await(unclaimed) // The claim of an agent that lost its id is lifted only from a running provider.
 	f.consumer.app.Kill()
 	for _, h := range f.hosts {
 		if h.app != nil {
 			h.app.Signal(syscall.SIGTERM)
 		}
 	}
-	board := f.Open(f.Registries[len(f.Registries)-1]).(registry.Board)
 	f.await(func(ctx context.Context) string {
 		for _, h := range f.hosts {
 			if entries, err := f.outside.Find(ctx, registry.NewHosts(h.IP)); err != nil || len(entries) > 0 {
 				return fmt.Sprintf("entries are left: %+v (%v)", entries, err)
 			}
 		}
-		claims, err := board.Get(ctx, "offline", f.Service)
-		if err != nil || claims.Value != nil {
-			return fmt.Sprintf("claims are left: %s (%v)", claims.Value, err)
-		}
 		if rosters, err := board.List(ctx, "subscribers/"+f.Service); err != nil || len(rosters) > 0 {
 			return fmt.Sprintf("rosters are left: %s (%v)", rosters, err)
 		}
-		return ""
+		return unclaimed(ctx)
 	})
 	return f.check()
 }
