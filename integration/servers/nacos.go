@@ -3,6 +3,7 @@ package servers
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -59,7 +60,7 @@ func planNacos(t testing.TB, s *Server) {
 	if s.Auth {
 		path, form = "/v1/auth/login", url.Values{"username": {s.Username}, "password": {s.Password}}
 	}
-	panics := 0
+	panics, served := 0, false
 	n.Ready = func(ctx context.Context) (err error) {
 		// The first write can overtake the list of members, without which it cannot restart.
 		for i := 0; i < 4 && err == nil; i++ {
@@ -68,9 +69,13 @@ func planNacos(t testing.TB, s *Server) {
 		// On a busy machine its Raft can start before its store, and the thread that applies writes dies.
 		log, _ := os.ReadFile(n.Log) // Launch has made it.
 		if count := bytes.Count(log, []byte("panicked at")); count > panics {
-			panics = count
-			return errBadStart
+			if panics = count; !served { // With half a first start on disk, it would never elect itself.
+				n.Stop()
+				err = os.RemoveAll(filepath.Join(s.Dir, "data"))
+			}
+			return errors.Join(errBadStart, err)
 		}
+		served = served || err == nil
 		return err
 	}
 }
