@@ -156,6 +156,12 @@ func (g *guard) preview(ctx context.Context) error {
 	})...)
 }
 
+// stillRefuses is preview with new probes.
+func (g *guard) stillRefuses(ctx context.Context) bool {
+	g.refuses.Clear()
+	return api.CodeOf(g.preview(ctx)) == api.Refused
+}
+
 // claim writes the outages' claims, each in one compare-and-set with its check.
 // On an error, the caller withdraws those that were written.
 func (g *guard) claim(ctx context.Context, outages []*outage) error {

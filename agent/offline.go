@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -159,7 +160,7 @@ func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest)
 		e := &entrance{call: c, req: req, cautious: attempt > 0}
 		waiters, err := e.enter(ctx, match)
 		lagging := e.hopeful && time.Since(c.started) < returnLag
-		if again := errors.Is(err, errBusy) || e.guarded && (req.Queue || lagging); !again {
+		if again := errors.Is(err, errBusy) || e.refuser != nil && (req.Queue || lagging); !again {
 			return waiters, err
 		}
 		if slices.Sort(e.ahead); !slices.Equal(ahead, e.ahead) {
@@ -177,14 +178,28 @@ func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest)
 			c.views[i].Blockers = []api.Blocker{blocker}
 		}
 		pause := tick / 20
-		if attempt > 2 || e.guarded {
+		if attempt > 2 || e.refuser != nil {
 			c.show(c.views)
 			pause = min(tick+time.Since(moved)/20, slowTick)
 		}
-		if !wait.Sleep(ctx, pause/2+rand.N(pause)) || c.a.ctx.Err() != nil {
+		if !e.rest(ctx, pause) {
 			return nil, errStopping
 		}
 	}
+}
+
+// rest waits until another attempt is worth making, and reports false if there
+// can be none. An attempt reads all of /proc, so for up to a second it only asks
+// the guard that refused.
+func (e *entrance) rest(ctx context.Context, pause time.Duration) bool {
+	asking, cancel := context.WithTimeout(ctx, min(slowTick, cmp.Or(e.left(), slowTick)))
+	defer cancel()
+	for wait.Sleep(ctx, pause/2+rand.N(pause)) && e.a.ctx.Err() == nil {
+		if e.refuser == nil || asking.Err() != nil || !e.refuser.stillRefuses(asking) {
+			return true
+		}
+	}
+	return false
 }
 
 // entrance is one attempt to take a target offline.
@@ -194,10 +209,11 @@ type entrance struct {
 	// cautious: ask the guard before writing anything, since it may well refuse.
 	cautious bool
 
-	// guarded: the guard has refused, with these claims in the way.
-	guarded, hopeful bool
-	ahead            []string
-	patience         time.Duration
+	// refuser is the guard, if it has refused, and ahead are the claims in the way.
+	refuser  *guard
+	hopeful  bool
+	ahead    []string
+	patience time.Duration
 }
 
 // selectTargets finds what the caller means and may take offline. Where the kill
@@ -283,7 +299,10 @@ func (e *entrance) admit(ctx context.Context, s selection, began time.Time) (wai
 		outages, waiters, e.patience = append(outages, o), append(waiters, w), max(e.patience, 2*o.defaultTimeout())
 	}
 	refused := func(err error) error {
-		e.guarded, e.hopeful, e.ahead = api.CodeOf(err) == api.Refused, !g.hopeless, g.ahead
+		if api.CodeOf(err) == api.Refused {
+			e.refuser = g
+		}
+		e.hopeful, e.ahead = !g.hopeless, g.ahead
 		return err
 	}
 	if e.cautious {
