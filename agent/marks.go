@@ -132,6 +132,10 @@ func (o *outage) widen(ctx context.Context, entries []journal.Entry) {
 // adopt brings the record up to date with one of the provider's entries.
 func (o *outage) adopt(e journal.Entry) {
 	i := slices.IndexFunc(o.rec.Entries, func(known journal.Entry) bool { return known.ID() == e.ID() })
+	if i >= 0 && e.State == registry.Marked && o.a.leaser(e) != nil && !bytes.Equal(o.rec.Entries[i].Detail, e.Detail) {
+		// Our mark fell on a registration that we never saw. Its lease will tell whose it is.
+		o.rec.Entries[i].Detail, o.dirty = e.Detail, true
+	}
 	if i >= 0 && e.State != registry.Serving || slices.ContainsFunc(o.rec.Doomed, func(d journal.Entry) bool { return d.ID() == e.ID() }) {
 		return
 	}

@@ -141,14 +141,14 @@ func taskEnv(p journal.Provider, reason string) []string {
 	}
 }
 
-// report puts a phase on the timeline. The guard has run before any sequence does.
+// report puts a phase on the timeline. A guard that has ended there ran before the sequence.
 func (o *outage) report(phase api.Phase) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	i := slices.IndexFunc(o.timeline, func(p api.Phase) bool { return p.Name == phase.Name })
 	if i < 0 {
 		o.timeline = append(o.timeline, phase)
-	} else if phase.Name != phases.Guard {
+	} else if phase.Name != phases.Guard || o.timeline[i].Outcome == "running" {
 		o.timeline[i] = phase
 	}
 }

@@ -88,7 +88,9 @@ func TestNoWaitIsNotSafeAndIsOnDisk(t *testing.T) {
 	s := stage(onEtcd(t), harness.Short)
 	require.False(t, s.p.Expect(api.OK, "offline", s.p.Addr(), "--no-wait").Safe)
 	s.p.RestartAgent()
-	s.p.AwaitState(api.Drained)
+	for _, phase := range s.p.AwaitState(api.Drained).Phases {
+		require.Equal(t, "done", phase.Outcome, phase.Name)
+	}
 	require.False(t, listed(s.p))
 }
 
@@ -215,6 +217,22 @@ func TestNewProcessComesBackOnlyWhenReady(t *testing.T) {
 	require.NoError(t, os.Remove(broken))
 	s.p.AwaitState(api.Online)
 	require.True(t, listed(s.p))
+}
+
+// A mark that is repeated for the old process can fall on the new one's entry,
+// which the agent then never sees serving.
+func TestNewProcessComesBackIfItsEntryWasMarkedUnseen(t *testing.T) {
+	s := stage(onEtcd(t), brief)
+	r := s.Open(s.p.Registry)
+	old := s.p.Entries(r)[0]
+	s.p.Offline(s.p.Addr())
+	s.p.Agent.Kill()
+	s.p.Restart()
+	require.NoError(t, r.Mark(t.Context(), old))
+	require.False(t, listed(s.p))
+
+	s.p.StartAgent()
+	awaitListed(s.p, true)
 }
 
 // The host is rebuilt at the same address, and its journal is gone.
