@@ -176,8 +176,7 @@ func (s *stop) kill(evidence string) {
 func (s *stop) restart() {
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	s.startProvider(s.Host.Name)
-	s.entry.Back = time.Now()
+	s.entry.Back = s.startProvider(s.Host.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.record.Stops = append(s.record.Stops, s.entry)

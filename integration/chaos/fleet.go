@@ -148,19 +148,25 @@ func (h *host) startAgent() {
 }
 
 // startProvider starts one again if it exits for want of a registry, as a
-// service manager would.
-func (h *host) startProvider(name string) {
+// service manager would. It returns when the last one was first seen to listen: its
+// entry can be in use long before the registry's answer reaches it.
+func (h *host) startProvider(name string) (listening time.Time) {
 	argv := []string{servers.GoBinary(h.T, "integration/cmd/provider"), "-registry", h.Registry, "-name", name, "-listen", h.Addr()}
 	h.app = nil
 	h.await(func(context.Context) string {
 		if h.app == nil || h.app.Exited() {
-			h.app = h.Start(h.Addr(), exec.Command(argv[0], argv[1:]...))
+			h.app, listening = h.Start(h.Addr(), exec.Command(argv[0], argv[1:]...)), time.Time{}
 		}
-		if !strings.Contains(h.app.Log(), "started") {
-			return h.Addr() + " does not start: " + h.app.Log()
+		log := h.app.Log()
+		if listening.IsZero() && strings.Contains(log, "listening") {
+			listening = time.Now()
+		}
+		if !strings.Contains(log, "started") {
+			return h.Addr() + " does not start: " + log
 		}
 		return ""
 	})
+	return listening
 }
 
 func (h *host) startConsumer() {

@@ -33,6 +33,9 @@ func (c consulClient) register(ctx context.Context, service, address string) (De
 		ID: id, Name: service, Address: host, Port: at.Port,
 		Check: &api.AgentServiceCheck{TTL: "24h", Status: api.HealthPassing},
 	}, api.ServiceRegisterOpts{}.WithContext(ctx))
+	if err == nil { // Without one heartbeat, the check fails once Consul has restarted.
+		err = c.Agent().UpdateTTLOpts("service:"+id, "", api.HealthPassing, new(api.QueryOptions).WithContext(ctx))
+	}
 	return func(ctx context.Context) error {
 		return c.Agent().ServiceDeregisterOpts(id, new(api.QueryOptions).WithContext(ctx))
 	}, err

@@ -81,8 +81,8 @@ func (f Fleet) Check() (tally Tally, broken []string) {
 			continue
 		}
 		tally.Stops++
-		if left := f.Providers - f.stoppedAt(s.Killed); s.NewCalls != "dead" && left < f.MinOnline {
-			broken = append(broken, fmt.Sprintf("%s: %d left by %s", MinOnline, left, s))
+		if down := f.stoppedAt(s.Killed); s.NewCalls != "dead" && f.Providers-len(down) < f.MinOnline {
+			broken = append(broken, fmt.Sprintf("%s: %d left by %s", MinOnline, f.Providers-len(down), down))
 		}
 	}
 	tally.Calls = len(f.Calls)
@@ -104,14 +104,14 @@ func (f Fleet) Check() (tally Tally, broken []string) {
 	return tally, broken
 }
 
-// stoppedAt counts the providers that are down on bowout's word.
-func (f Fleet) stoppedAt(t time.Time) (n int) {
+// stoppedAt returns the stops that keep a provider down on bowout's word.
+func (f Fleet) stoppedAt(t time.Time) (down []Stop) {
 	for _, s := range f.Stops {
 		if !s.Crash && s.NewCalls != "dead" && !t.Before(s.Killed) && t.Before(s.Back) {
-			n++
+			down = append(down, s)
 		}
 	}
-	return n
+	return down
 }
 
 // stopMet returns the stop that a failed call ran into.
@@ -130,7 +130,7 @@ func (f Fleet) inBounds(c Call, s Stop) bool {
 }
 
 func (s Stop) String() string {
-	return fmt.Sprintf("the stop of %s at %s (%s; fault: %s)", s.Address, clock(s.Killed), s.NewCalls, s.Fault)
+	return fmt.Sprintf("the stop of %s from %s to %s (%s; fault: %s)", s.Address, clock(s.Killed), clock(s.Back), s.NewCalls, s.Fault)
 }
 
 func clock(t time.Time) string { return t.Format("15:04:05.000") }

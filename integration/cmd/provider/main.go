@@ -55,6 +55,7 @@ func run() error {
 		routes.ServeHTTP(w, r)
 	})}
 	go server.Serve(listener) //nolint:errcheck // It returns at Shutdown.
+	fmt.Println("listening")
 
 	var entries []stock.Deregister
 	for _, url := range registries {
