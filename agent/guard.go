@@ -20,6 +20,8 @@ type guard struct {
 	// leaving are the canonical addresses of the whole set.
 	leaving map[string]bool
 	needs   map[journal.Topic][]need
+	// exempt[i]: the i-th target accepts connections, and passes only for being unhealthy.
+	exempt []bool
 	// refuses remembers probes: a func() bool for each address.
 	refuses sync.Map
 
@@ -38,19 +40,21 @@ type need struct {
 
 // newGuard asks nothing of a provider that is unhealthy: losing it costs no capacity.
 func (a *Agent) newGuard(ctx context.Context, targets []local) *guard {
-	g := &guard{a: a, leaving: map[string]bool{}, needs: map[journal.Topic][]need{}}
+	g := &guard{a: a, leaving: map[string]bool{}, needs: map[journal.Topic][]need{}, exempt: make([]bool, len(targets))}
 	unready := each(ctx, targets, func(ctx context.Context, l local) error { return probe(ctx, a.settings(l.Provider).readyURLs()) })
 	for i, l := range targets {
 		for _, address := range l.Addresses {
 			g.leaving[address] = true
 		}
 		keep := a.settings(l.Provider).MinOnline
-		if keep == 0 || l.refuses() || unready[i] != nil {
+		if keep == 0 || l.refuses() {
 			continue
 		}
-		for _, e := range l.Entries {
-			if e.State == registry.Serving && e.Healthy {
+		for _, e := range filter(l.Entries, func(e journal.Entry) bool { return e.State == registry.Serving }) {
+			if e.Healthy && unready[i] == nil {
 				g.needs[a.topicOf(e)] = append(g.needs[a.topicOf(e)], need{e, keep})
+			} else {
+				g.exempt[i] = true
 			}
 		}
 	}

@@ -289,8 +289,11 @@ func (e *entrance) admit(ctx context.Context, s selection, began time.Time) (wai
 		g = e.a.newGuard(step, s.fresh)
 	}
 	var outages []*outage
-	for _, l := range s.fresh {
+	for i, l := range s.fresh {
 		o := e.a.begin(l, s, e.by.Name)
+		if !e.req.Force && g.exempt[i] {
+			o.note("it is unhealthy, by its ready_url or the registry's check, so min_online was not applied")
+		}
 		w, err := o.join(ctx, e.by, e.req, e.left())
 		if err != nil {
 			return nil, err

@@ -51,7 +51,7 @@ func (a *Agent) newWitness(ctx context.Context, p journal.Provider, changed func
 			if time.Since(started) > tick {
 				watch.Do(func() { go a.watchPools(ctx, entries, w.hurry) })
 			}
-			rest := max(pause, 4*time.Since(began))
+			rest := max(pause, min(4*time.Since(began), slowTick))
 			asleep := time.Now()
 			select {
 			case <-ctx.Done():

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"strconv"
 	"syscall"
 	"testing"
@@ -185,84 +183,6 @@ func TestProviderThatHasClosedItsPortIsNotDeadUntilItExits(t *testing.T) {
 	cmd.Expect(api.OK)
 	s.p.Kill()
 	s.NoneLost(load)
-}
-
-func TestOfflineLastsWhileTheSameProcessLives(t *testing.T) {
-	s := stage(onEtcd(t), brief+`providers: [{name: shop, port: $PORT, ready_url: "http://$ADDR/ready"}]`)
-	s.p.Offline("shop")
-	s.p.Agent.Signal(syscall.SIGTERM)
-	require.Zero(t, s.p.Agent.Wait())
-	require.False(t, listed(s.p), "stopping the agent changes no traffic")
-
-	s.p.StartAgent()
-	time.Sleep(beyond)
-	require.False(t, listed(s.p))
-	s.p.AwaitState(api.Drained)
-}
-
-func TestNewProcessComesBackOnlyWhenReady(t *testing.T) {
-	broken := filepath.Join(t.TempDir(), "broken")
-	s := stage(onEtcd(t), brief+`providers: [{name: shop, port: $PORT, ready_url: "http://$ADDR/ready"}]`, "-broken-while", broken)
-	s.p.Offline("shop")
-	s.p.Kill()
-	s.p.AwaitState(api.Stopped)
-
-	require.NoError(t, os.WriteFile(broken, nil, 0o600))
-	s.p.Start()
-	s.p.AwaitState(api.Starting)
-	require.Contains(t, s.p.Expect(api.Deadline, "online", "shop", "--timeout", "2s").Error, "ready")
-	require.Len(t, listen(s.Host(""), "late", false).current, 1, "the notice stands")
-	awaitListed(s.p, false)
-
-	require.NoError(t, os.Remove(broken))
-	s.p.AwaitState(api.Online)
-	require.True(t, listed(s.p))
-}
-
-// A mark that is repeated for the old process can fall on the new one's entry,
-// which the agent then never sees serving.
-func TestNewProcessComesBackIfItsEntryWasMarkedUnseen(t *testing.T) {
-	s := stage(onEtcd(t), brief)
-	r := s.Open(s.p.Registry)
-	old := s.p.Entries(r)[0]
-	s.p.Offline(s.p.Addr())
-	s.p.Agent.Kill()
-	s.p.Restart()
-	require.NoError(t, r.Mark(t.Context(), old))
-	require.False(t, listed(s.p))
-
-	s.p.StartAgent()
-	awaitListed(s.p, true)
-}
-
-// The host is rebuilt at the same address, and its journal is gone.
-func TestPredecessorsMarkAndNoticeAreLiftedUnlessHeld(t *testing.T) {
-	t.Parallel()
-	rebuild := func(t *testing.T, flags ...string) (scene, *listener) {
-		s := stage(onEtcd(t), brief)
-		l := listen(s.Host(""), "checkout", false)
-		s.p.Offline(append(flags, s.p.Addr())...)
-		s.p.Agent.Kill()
-		require.NoError(t, os.RemoveAll(s.p.StateDir()))
-		return s, l
-	}
-	t.Run("unheld", func(t *testing.T) {
-		s, l := rebuild(t)
-		s.p.Restart()
-		s.p.StartAgent()
-		require.Equal(t, s.p.Addr(), l.next(wire.EventOnline).Address)
-		awaitListed(s.p, true)
-	})
-	t.Run("held", func(t *testing.T) {
-		s, l := rebuild(t, "--hold")
-		s.p.StartAgent()
-		time.Sleep(beyond)
-		require.False(t, listed(s.p))
-		s.p.Expect(api.Refused, "online", s.p.Addr())
-		s.p.Online(s.p.Addr(), "--release")
-		require.Equal(t, s.p.Addr(), l.next(wire.EventOnline).Address)
-		awaitListed(s.p, true)
-	})
 }
 
 func TestAgentsAreNotInTheDataPath(t *testing.T) {

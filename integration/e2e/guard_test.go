@@ -1,14 +1,19 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
 
+	consul "github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/integration/harness"
+	"github.com/bowout/bowout/integration/servers"
 )
 
 // refused requires that the guard refuses the offline, and that p still serves.
@@ -43,6 +48,33 @@ func TestGuardLeavesOutAddressesThatRefuseConnections(t *testing.T) {
 	p := w.Host(brief).Provider(harness.GoProvider())
 	register(w, "", w.Name, w.NewHost().Addr())
 	refused(p, p.Addr())
+}
+
+func TestGuardNeitherCountsNorProtectsAProviderWithAFailingCheck(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t, servers.Shared(t, servers.Consul).URL())
+	all := providers(w, 2, brief)
+	client, err := consul.NewClient(&consul.Config{Address: all[0].RegistryAddr()})
+	require.NoError(t, err)
+	fail := func(p *harness.Process) {
+		check := fmt.Sprintf("service:%s-%s-%d", w.Service, p.IP, p.Port)
+		require.NoError(t, client.Agent().UpdateTTL(check, "", consul.HealthCritical))
+	}
+	fail(all[1])
+	w.Until("the catalog shows it", func() bool { return all[0].Run("offline", w.Service, "--dry-run").Exit == api.Refused })
+	refused(all[0], w.Service)
+
+	fail(all[0])
+	require.Contains(t, fmt.Sprint(all[0].Offline(w.Service).Providers[0].Notes), "unhealthy")
+}
+
+func TestGuardPassesATargetThatIsNotReady(t *testing.T) {
+	broken := filepath.Join(t.TempDir(), "broken")
+	h := onEtcd(t).Host(brief + `providers: [{port: $PORT, ready_url: "http://$ADDR/ready"}]`)
+	p := h.Provider(harness.GoProvider("-broken-while", broken))
+	refused(p, p.Addr())
+	require.NoError(t, os.WriteFile(broken, nil, 0o600))
+	require.Contains(t, fmt.Sprint(p.Offline(p.Addr()).Providers[0].Notes), "unhealthy")
 }
 
 func TestGuardLeavesOutTheWholeTargetSet(t *testing.T) {
