@@ -63,8 +63,8 @@ func TestConsumerThatOverstaysHoldsTheDrainAndIsNamed(t *testing.T) {
 }
 
 func TestLastCallOfAConsumerThatOverstaysGetsMaxRequest(t *testing.T) {
-	s := stage(onEtcd(t), "defaults: {consumer_cache: 500ms, max_request: 6s}")
-	load := s.Load(harness.Rate/2, s.peer(true).call(5*time.Second)) // Longer than it counts as calling.
+	s := stage(onEtcd(t), "defaults: {consumer_cache: 500ms, max_request: 3s}")
+	load := s.Load(harness.Rate/2, s.peer(true).call(2*time.Second))
 	cmd := s.drain()
 	s.holds(cmd, beyond)
 	go load.Stop()
