@@ -122,8 +122,14 @@ func (t *table) dump(q query) ([]socket, error) {
 	return all, nil
 }
 
-// has reports whether one connection is in the table, without walking it.
+// has is lookUp for a caller to whom a failure means no.
 func (t *table) has(local, remote netip.AddrPort) bool {
+	there, _ := t.lookUp(local, remote)
+	return there
+}
+
+// lookUp reports whether one connection is in the table, without walking it.
+func (t *table) lookUp(local, remote netip.AddrPort) (bool, error) {
 	q := query{states: connected, localPort: local.Port(), remotePort: remote.Port()}
 	request := q.encode(familyOf(local.Addr()))
 	copy(request[12:], local.Addr().AsSlice())
@@ -131,7 +137,10 @@ func (t *table) has(local, remote netip.AddrPort) bool {
 	native.PutUint64(request[48:], ^uint64(0)) // INET_DIAG_NOCOOKIE
 	// For a connection that it does not have, the kernel offers the listener.
 	found, err := t.ask(nil, 0, request)
-	return err == nil && len(found) == 1 && found[0].remote == remote
+	if errors.Is(err, unix.ENOENT) {
+		return false, nil
+	}
+	return len(found) == 1 && found[0].remote == remote && found[0].state != stateTimeWait, err
 }
 
 func (t *table) ask(into []socket, flags netlink.HeaderFlags, request []byte) ([]socket, error) {

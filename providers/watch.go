@@ -91,9 +91,15 @@ func (w *Watcher) Sample() (Sample, error) {
 		return Sample{}, err
 	}
 	irrelevant := func(s socket) bool { return w.irrelevant(s, at) }
-	sample := w.tracker.update(at, slices.DeleteFunc(dump, irrelevant), slices.DeleteFunc(events, irrelevant))
+	sample := w.tracker.update(at, slices.DeleteFunc(dump, irrelevant), slices.DeleteFunc(events, irrelevant), w.gone)
 	sample.Lost = lost
 	return sample, nil
+}
+
+// gone reports that the kernel, asked for this one connection, no longer has it.
+func (w *Watcher) gone(s socket) bool {
+	there, err := w.table.lookUp(s.local, s.remote)
+	return err == nil && !there
 }
 
 // irrelevant is true of listeners, of what remains of ended connections, and of our own probes.
@@ -121,11 +127,13 @@ type tracker struct {
 
 type tracked struct {
 	Conn
-	round uint64 // of the last dump that had it
-	at    time.Time
+	socket socket
+	round  uint64 // of the last dump that had it
+	at     time.Time
 }
 
-func (t *tracker) update(at time.Time, dump, events []socket) Sample {
+// update asks gone about a connection that is in neither the dump nor the events.
+func (t *tracker) update(at time.Time, dump, events []socket, gone func(socket) bool) Sample {
 	if t.round++; t.open == nil {
 		t.open, t.ended = map[uint64]*tracked{}, map[uint64]*tracked{}
 	}
@@ -145,7 +153,7 @@ func (t *tracker) update(at time.Time, dump, events []socket) Sample {
 			c = &tracked{}
 			t.open[s.cookie] = c
 		}
-		*c = tracked{Conn: s.conn(), round: t.round, at: at}
+		*c = tracked{Conn: s.conn(), socket: s, round: t.round, at: at}
 	}
 	for _, s := range events {
 		var last Conn
@@ -170,7 +178,7 @@ func (t *tracker) update(at time.Time, dump, events []socket) Sample {
 	for _, c := range t.open {
 		age := at.Sub(c.at)
 		c.SinceReceived, c.SinceSent, c.at = c.SinceReceived+age, c.SinceSent+age, at
-		if t.round-c.round >= 2 {
+		if missed := t.round - c.round; missed >= 2 || missed == 1 && gone(c.socket) {
 			end(c)
 		} else {
 			sample.Open = append(sample.Open, c.Conn)

@@ -2,6 +2,7 @@ package providers
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -129,6 +130,30 @@ func TestWatchReportsOnceAConnectionThatThePeerNeverCloses(t *testing.T) {
 	}
 }
 
+// The kernel reports an end from a work queue, which can be slow. Were the
+// connection taken for open meanwhile, it would be one that no subscriber owns.
+func TestWatchSeesAnEndBeforeItsEvent(t *testing.T) {
+	for _, bind := range []string{"127.0.0.1:0", ":0"} {
+		l := listen(t, bind)
+		address := fmt.Sprintf("127.0.0.1:%d", portOf(l))
+		w := watch(t, address)
+		client, server := dial(t, address), accept(t, l)
+		transfer(t, client, server, 10)
+		w.until("it is open", func(c Conn) bool { return c.Received == 10 })
+		for _, c := range w.tracker.open {
+			require.False(t, w.gone(c.socket))
+		}
+
+		require.NoError(t, errors.Join(server.Close(), client.Close()))
+		eventually(t, "its event is held back", func() bool {
+			events, _, err := w.feed.take()
+			return err == nil && slices.ContainsFunc(events, func(s socket) bool { return s.received > 1 })
+		})
+		assert.Empty(t, w.open())
+		assert.Len(t, w.closed, 1)
+	}
+}
+
 func TestWatchKeepsToItsAddress(t *testing.T) {
 	ours := listen(t, "127.0.0.96:0")
 	other := listen(t, fmt.Sprintf("127.0.0.97:%d", portOf(ours)))
@@ -210,7 +235,7 @@ func TestTrackerBridgesGapsAndReportsEachEndOnce(t *testing.T) {
 	at := time.Now()
 	step := func(dump, events []socket) Sample {
 		at = at.Add(time.Second)
-		return tr.update(at, dump, events)
+		return tr.update(at, dump, events, func(socket) bool { return false })
 	}
 	live := socket{cookie: 1, state: stateEstablished, inode: 7, received: 9, segments: 1, remote: netip.MustParseAddrPort("10.0.0.1:1")}
 	step([]socket{live}, nil)
