@@ -91,17 +91,18 @@ func (o *outage) newAudience(ctx context.Context) *audience {
 		au.listed = map[journal.Topic][]registry.Consumer{}
 		return au
 	}
-	entries := slices.Clone(o.rec.Entries)
+	entries, ignore := slices.Clone(o.rec.Entries), o.cfg.IgnorePeers
 	go func() {
 		for ok := true; ok; ok = wait.Sleep(ctx, postEvery) {
-			listed, err := o.a.listedConsumers(ctx, entries)
+			listed, err := o.a.listedConsumers(ctx, entries, ignore)
 			update(func() { au.listed, au.listErr = listed, err })
 		}
 	}()
 	return au
 }
 
-func (a *Agent) listedConsumers(ctx context.Context, entries []journal.Entry) (map[journal.Topic][]registry.Consumer, error) {
+// listedConsumers leaves out those whose address is ignored.
+func (a *Agent) listedConsumers(ctx context.Context, entries []journal.Entry, ignore []netip.Prefix) (map[journal.Topic][]registry.Consumer, error) {
 	var mu sync.Mutex
 	listed := map[journal.Topic][]registry.Consumer{}
 	errs := a.eachEntry(ctx, entries, func(b *backend, ctx context.Context, e registry.Entry) error {
@@ -115,7 +116,10 @@ func (a *Agent) listedConsumers(ctx context.Context, entries []journal.Entry) (m
 		// Entries of one service share their consumers, so the lists are not added up.
 		t := journal.Topic{Registry: b.board.name, Service: e.Service}
 		known := listed[t]
-		listed[t] = append(known, filter(consumers, func(c registry.Consumer) bool { return !slices.Contains(known, c) })...)
+		listed[t] = append(known, filter(consumers, func(c registry.Consumer) bool {
+			host, notLiteral := netip.ParseAddr(c.Host)
+			return !slices.Contains(known, c) && (notLiteral != nil || !verdict.Ignores(ignore, host))
+		})...)
 		return err
 	})
 	return listed, worst(errs...)

@@ -1,15 +1,20 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"net"
+	"net/url"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/stretchr/testify/require"
 
 	"github.com/bowout/bowout/agent/api"
 	"github.com/bowout/bowout/integration/harness"
+	"github.com/bowout/bowout/integration/servers"
 	"github.com/bowout/bowout/notify/wire"
 )
 
@@ -127,6 +132,38 @@ func TestIdleStrangerVetoesAcknowledgementsUnlessIgnored(t *testing.T) {
 	s.p.Configure("defaults: {consumer_cache: 1h, consumers_acknowledge: true, ignore_peers: [" + stranger.ip + "/32]}")
 	s.p.RestartAgent()
 	require.Equal(t, acknowledged, s.safe(s.drain()).Evidence)
+}
+
+// The consumer has not called yet, so only the registry knows of it.
+func TestListedConsumerVetoesAcknowledgementsUnlessIgnored(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t, servers.Shared(t, servers.ZooKeeper).URL())
+	w.Service = "bowout." + w.Name
+	h, stranger := w.Host(onlyAcks), w.NewHost().IP
+	port, err := net.Listen("tcp", h.Addr())
+	require.NoError(t, err)
+	defer port.Close()
+	conn, _, err := zk.Connect([]string{h.RegistryAddr()}, time.Minute, zk.WithLogInfo(false))
+	require.NoError(t, err)
+	defer conn.Close()
+	for dir, node := range map[string]string{"providers": "dubbo://" + h.Addr(), "consumers": "consumer://" + stranger} {
+		path := ""
+		for _, name := range []string{"dubbo", w.Service, dir, url.QueryEscape(node + "/" + w.Service + "?interface=" + w.Service)} {
+			path += "/" + name
+			if _, err := conn.Create(path, nil, 0, zk.WorldACL(zk.PermAll)); !errors.Is(err, zk.ErrNodeExists) {
+				require.NoError(t, err)
+			}
+		}
+	}
+	s, l := scene{World: w, p: &harness.Process{Host: h}}, listen(w.Host(""), "checkout", false)
+	cmd := h.Begin("offline", h.Addr(), "--force")
+	l.ack(l.next(wire.EventOffline))
+	s.holds(cmd, cache)
+	s.blockedBy(stranger)
+
+	h.Configure("defaults: {consumer_cache: 1h, consumers_acknowledge: true, ignore_peers: [" + stranger + "]}")
+	h.RestartAgent()
+	require.Equal(t, acknowledged, h.Offline(h.Addr()).Providers[0].Evidence)
 }
 
 func TestBrokenStreamIsUnacknowledgedUntilGoodbye(t *testing.T) {
