@@ -111,12 +111,12 @@ func freezeAgent(s *stop, h *host) {
 
 // partition outlasts the agent's own timeouts, and its ZooKeeper session, one time in four.
 func partition(s *stop, h *host) {
-	defer h.link.cut()()
+	defer h.link.Cut()()
 	if time.Sleep(s.length); s.length%4 == 0 {
 		time.Sleep(zooKeeperSession)
 	}
 	if s.variant {
-		h.link.reset()
+		h.link.Reset()
 	}
 }
 

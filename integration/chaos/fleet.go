@@ -56,7 +56,7 @@ type fleet struct {
 type host struct {
 	*harness.Host
 	*fleet
-	link   link
+	link   harness.Link
 	client *api.Client
 	app    *child.Process
 	// faulting is held by the one fault that may trouble a host at a time.
@@ -91,7 +91,7 @@ func (f *fleet) newHost() *host {
 	h.client = h.Client()
 	var registries []string
 	for i, url := range f.Registries {
-		registries = append(registries, fmt.Sprintf("{name: r%d, url: %q}", i, h.link.through(f.T, url)))
+		registries = append(registries, fmt.Sprintf("{name: r%d, url: %q}", i, h.link.Through(f.T, url)))
 	}
 	h.Configure(fmt.Sprintf("registries: [%s]\ndefaults: {consumer_cache: %s, max_request: %s, min_online: %d, consumers_acknowledge: %t}\n",
 		strings.Join(registries, ", "), consumerCache, maxRequest, minOnline, f.subscribing))

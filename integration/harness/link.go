@@ -1,4 +1,4 @@
-package chaos
+package harness
 
 import (
 	"fmt"
@@ -18,8 +18,11 @@ import (
 // nacosGRPC is how far above a Nacos server's port its gRPC port is.
 const nacosGRPC = 1000
 
-// link is the network between one agent and its registries.
-type link struct {
+// Link is the network between one process and its registries.
+type Link struct {
+	// From, if set, is the address that the registries see.
+	From net.IP
+
 	// flowing is held for writing while the link is cut.
 	flowing sync.RWMutex
 
@@ -27,8 +30,8 @@ type link struct {
 	conns map[net.Conn]bool
 }
 
-// through returns a URL that leads to the registry by way of the link.
-func (l *link) through(t testing.TB, url string) string {
+// Through returns a URL that leads to the registry by way of the link.
+func (l *Link) Through(t testing.TB, url string) string {
 	scheme, hosts, path := stock.SplitURL(url)
 	for i, host := range hosts {
 		target, port := netip.MustParseAddrPort(host), servers.Port(t, nacosGRPC)
@@ -41,7 +44,7 @@ func (l *link) through(t testing.TB, url string) string {
 	return scheme + "://" + strings.Join(hosts, ",") + path
 }
 
-func (l *link) forward(t testing.TB, port int, target netip.AddrPort) {
+func (l *Link) forward(t testing.TB, port int, target netip.AddrPort) {
 	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
 	require.NoError(t, err)
 	t.Cleanup(func() { listener.Close() })
@@ -56,9 +59,9 @@ func (l *link) forward(t testing.TB, port int, target netip.AddrPort) {
 	}()
 }
 
-func (l *link) relay(near net.Conn, target netip.AddrPort) {
+func (l *Link) relay(near net.Conn, target netip.AddrPort) {
 	defer near.Close()
-	far, err := net.Dial("tcp", target.String())
+	far, err := net.DialTCP("tcp", &net.TCPAddr{IP: l.From}, net.TCPAddrFromAddrPort(target))
 	if err != nil {
 		return
 	}
@@ -71,7 +74,7 @@ func (l *link) relay(near net.Conn, target netip.AddrPort) {
 	_, _ = io.Copy(gated{l, near}, far)
 }
 
-func (l *link) track(c net.Conn, open bool) {
+func (l *Link) track(c net.Conn, open bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.conns == nil {
@@ -82,15 +85,15 @@ func (l *link) track(c net.Conn, open bool) {
 	}
 }
 
-// cut holds back all data until heal is called. What was sent meanwhile then
+// Cut holds back all data until heal is called. What was sent meanwhile then
 // arrives late, after its sender may have given up on it.
-func (l *link) cut() (heal func()) {
+func (l *Link) Cut() (heal func()) {
 	l.flowing.Lock()
 	return l.flowing.Unlock
 }
 
-// reset breaks every open connection.
-func (l *link) reset() {
+// Reset breaks every open connection.
+func (l *Link) Reset() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for c := range l.conns {
@@ -99,7 +102,7 @@ func (l *link) reset() {
 }
 
 type gated struct {
-	link *link
+	link *Link
 	to   io.Writer
 }
 

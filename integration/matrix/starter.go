@@ -1,6 +1,7 @@
 package matrix
 
 import (
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,7 +39,20 @@ func init() {
 	} {
 		stock := d.Cell()
 		d.Jars = starterJar
-		Cells = append(Cells, starterCell(name, d.Cell(), stock.Consumer))
+		c := d.Cell()
+		if d.Registry == servers.Nacos {
+			c.Provider = fromOwnAddress(c.Provider)
+		}
+		Cells = append(Cells, starterCell(name, c, stock.Consumer))
+	}
+}
+
+// fromOwnAddress makes a program reach the registry from its host's address. r-nacos
+// knows a subscriber by nothing else, and Dubbo providers subscribe to themselves.
+func fromOwnAddress(program harness.Program) harness.Program {
+	return func(t testing.TB, at harness.Place) harness.App {
+		at.Registry = (&harness.Link{From: net.ParseIP(at.IP)}).Through(t, at.Registry)
+		return program(t, at)
 	}
 }
 
@@ -129,7 +143,8 @@ func agentKilled(f *Fleet) {
 func agentAbsent(f *Fleet) {
 	a := f.Providers[0]
 	f.Consumer.Agent.Kill()
-	f.Consumer.Restart()
+	Term(f.Consumer) // After SIGKILL, ZooKeeper would list it as a consumer for another minute.
+	f.Consumer.Start()
 	load := f.Consumer.Load(f.Providers...)
 	f.Consumer.StartAgent()
 	acknowledged(a)

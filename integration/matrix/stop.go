@@ -1,6 +1,7 @@
 package matrix
 
 import (
+	"strings"
 	"syscall"
 	"time"
 
@@ -31,6 +32,11 @@ func offline(p *harness.Process) (reply harness.Reply) {
 		return reply.Exit != api.Refused
 	})
 	require.True(p.World.T, reply.Exit == api.OK && reply.Safe, "exit %d\n%s%s", reply.Exit, reply.Stdout, reply.Stderr)
+	for _, note := range reply.Providers[0].Notes {
+		if strings.HasPrefix(note, "waited because") {
+			p.World.T.Log(note)
+		}
+	}
 	return reply
 }
 
