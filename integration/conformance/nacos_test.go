@@ -269,6 +269,14 @@ func TestNacosListsConsumersButNotTheAgent(t *testing.T) {
 	client, err := stock.NacosSDK(s.server.Addresses()[0], "", t.TempDir())
 	require.NoError(t, err)
 	defer client.CloseClient()
+	for _, similar := range []vo.SelectAllInstancesParam{{ServiceName: s.name + "-history"}, {ServiceName: s.name, GroupName: "DEFAULT_GROUP_2"}} {
+		_, err = client.SelectAllInstances(similar)
+		require.NoError(t, err)
+	}
+	consumers, err = s.r.Consumers(t.Context(), e)
+	require.NoError(t, err)
+	require.Empty(t, consumers, "those of a service with a similar name")
+
 	_, err = client.SelectOneHealthyInstance(vo.SelectOneHealthInstanceParam{ServiceName: s.name})
 	require.NoError(t, err)
 	require.EventuallyWithT(t, func(c *assert.CollectT) {

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/bowout/bowout/registry"
 	"github.com/bowout/bowout/registry/internal/rest"
@@ -199,7 +200,7 @@ func (s server) deregister(ctx context.Context, at ref) error {
 
 // subscribers returns the clients that subscribe to a service, on any node.
 func (s server) subscribers(ctx context.Context, of service) ([]registry.Consumer, error) {
-	type subscriber struct{ IP, App, AppName string }
+	type subscriber struct{ IP, App, AppName, ServiceName, GroupName string }
 	var page struct{ Subscribers, PageItems []subscriber }
 	params := onePage(s.params(of))
 	if s.dialect == rnacos {
@@ -208,6 +209,14 @@ func (s server) subscribers(ctx context.Context, of service) ([]registry.Consume
 	err := s.get(ctx, s.path("/v1/ns/service/subscribers", "/ns/service/subscribers"), params, &page)
 	var consumers []registry.Consumer
 	for _, sub := range append(page.Subscribers, page.PageItems...) {
+		// 2.x and r-nacos match every service and group that contains the word.
+		group, name, grouped := strings.Cut(sub.ServiceName, "@@")
+		if !grouped {
+			group, name = sub.GroupName, sub.ServiceName
+		}
+		if cmp.Or(name, of.Name) != of.Name || cmp.Or(group, of.Group) != of.Group {
+			continue
+		}
 		consumers = append(consumers, registry.Consumer{Host: sub.IP, Name: cmp.Or(sub.App, sub.AppName)})
 	}
 	return consumers, ignoreMissing(err)
