@@ -82,6 +82,7 @@ public final class App {
 
     for (int i = Integer.parseInt(args.getOrDefault("extra", "0")); i > 0; i--) {
       ServiceConfig<GenericService> extra = new ServiceConfig<>();
+      extra.setId("extra" + i); // Dubbo 2.7 exports one service for each id.
       extra.setInterface("bowout.it.Extra" + i);
       extra.setGroup(args.get("service"));
       extra.setGeneric("true");
