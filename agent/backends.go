@@ -125,6 +125,9 @@ func (a *Agent) with(name string, f func(*backend) error) error {
 	if _, coded := errors.AsType[*api.Error](err); err == nil || coded {
 		return err
 	}
+	if errors.Is(err, registry.ErrLocked) {
+		return api.Errorf(api.RegistryDown, "registry %q: %w: try again in %s", name, err, registry.LockLife)
+	}
 	if errors.Is(err, registry.ErrDenied) {
 		return api.Errorf(api.RegistryDown, "registry %q: %v: check its credentials and their rights", name, err)
 	}

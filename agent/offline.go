@@ -12,12 +12,15 @@ import (
 	"github.com/bowout/bowout/agent/journal"
 	"github.com/bowout/bowout/agent/phases"
 	"github.com/bowout/bowout/internal/wait"
+	"github.com/bowout/bowout/registry"
 )
 
 const (
 	progressEvery = 200 * time.Millisecond
 	// returnLag is how long the guard waits for a restarted provider's claim to go.
 	returnLag = 2 * time.Second
+	// lockPatience outlasts the lock of an agent that was killed.
+	lockPatience = registry.LockLife + 2*callTimeout
 )
 
 // call is one request for offline or online.
@@ -154,11 +157,17 @@ func (c *call) abandon(token string) {
 // queue tries to enter until it works. Without a timeout of the caller's, it goes
 // on for as long as the claims in its way keep changing.
 func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest) ([]*waiter, error) {
-	moved := c.started
+	moved, unlocked := c.started, c.started
 	var ahead []string
 	for attempt := 0; ; attempt++ {
 		e := &entrance{call: c, req: req, cautious: attempt > 0}
 		waiters, err := e.enter(ctx, match)
+		late := c.timeout > 0 && time.Since(c.started) >= c.timeout
+		if !errors.Is(err, registry.ErrLocked) {
+			unlocked = time.Now()
+		} else if !late && time.Since(unlocked) < lockPatience {
+			continue // The attempt has waited for as long as one call may.
+		}
 		lagging := e.hopeful && time.Since(c.started) < returnLag
 		if again := errors.Is(err, errBusy) || e.refuser != nil && (req.Queue || lagging); !again {
 			return waiters, err
@@ -171,7 +180,7 @@ func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest)
 			blocker.Detail, e.patience = "a restart or a return is under way", max(e.patience, restartLimit)
 			err = api.Errorf(api.Refused, "%s: try again when it is over", blocker.Detail)
 		}
-		if c.timeout > 0 && time.Since(c.started) >= c.timeout || c.timeout == 0 && time.Since(moved) >= e.patience {
+		if late || c.timeout == 0 && time.Since(moved) >= e.patience {
 			return nil, api.Errorf(api.Refused, "gave up after waiting %s: %v", time.Since(c.started).Round(time.Second), err)
 		}
 		for i := range c.views {

@@ -11,10 +11,18 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"time"
 )
 
 // ErrDenied is wrapped by errors that mean the registry refused our credentials.
 var ErrDenied = errors.New("permission denied")
+
+// ErrLocked is wrapped by errors that mean a write gave up waiting for another
+// agent's lock. That of a killed agent expires within LockLife.
+var ErrLocked = errors.New("another agent holds its lock")
+
+// LockLife is how long a lock must have been seen before it is broken.
+const LockLife = 15 * time.Second
 
 // Registry is an open back end. All but Eureka also implement Board.
 type Registry interface {

@@ -24,13 +24,18 @@ const (
 type Error struct {
 	Code    Code
 	Message string
+	cause   error
 }
 
 func (e *Error) Error() string { return e.Message }
 
+// Unwrap returns what Errorf was given for %w.
+func (e *Error) Unwrap() error { return e.cause }
+
 // Errorf returns an *Error.
 func Errorf(code Code, format string, args ...any) error {
-	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+	err := fmt.Errorf(format, args...)
+	return &Error{Code: code, Message: err.Error(), cause: errors.Unwrap(err)}
 }
 
 // CodeOf returns the exit code for err: OK for nil, and Failed if it has none.

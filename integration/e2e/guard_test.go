@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -127,6 +130,21 @@ func TestGuardWaitsAMomentForAProviderThatHasJustRestarted(t *testing.T) {
 	all[0].Agent.Signal(syscall.SIGCONT)
 	all[0].AwaitState(api.Online)
 	all[1].Offline(w.Service)
+}
+
+func TestOfflineOutwaitsTheNacosLockOfAKilledAgent(t *testing.T) {
+	t.Parallel()
+	s := stage(harness.New(t, servers.Shared(t, servers.Nacos).URL()), brief)
+	awaitListed(s.p, true)
+	awaitListed(s.spare, true)
+	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
+	ticket := "lock." + digest("public/bowout/record."+digest("offline")+"."+digest(s.Service)) + ".0"
+	resp, err := http.PostForm("http://"+s.p.RegistryAddr()+"/nacos/v1/cs/configs", url.Values{"dataId": {ticket}, "group": {"bowout"}, "content": {"held"}})
+	require.NoError(t, err)
+	resp.Body.Close()
+
+	require.Contains(t, s.p.Expect(api.RegistryDown, "offline", s.Service, "--timeout", "3s").Error, "lock")
+	s.p.Offline(s.Service)
 }
 
 // With the agent down, nobody repeats a mark that the provider has undone. Only

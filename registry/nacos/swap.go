@@ -19,9 +19,7 @@ import (
 // Of two that do so at once, at least one finds the other.
 const (
 	// ticketLife is how long after publishing its ticket an agent may write.
-	ticketLife = 10 * time.Second
-	// ticketExpiry is how long others must have seen a ticket to delete it.
-	ticketExpiry = ticketLife + 5*time.Second
+	ticketLife = registry.LockLife - 5*time.Second
 	// Looks at a lock come at growing intervals between these two.
 	firstLook, lastLook = 10 * time.Millisecond, 320 * time.Millisecond
 )
@@ -76,9 +74,14 @@ type lock struct {
 
 // acquire returns once ours is the only ticket, or when worthwhile fails. Whoever
 // finds an earlier ticket steps back, so that one of any crowd gets through.
-func (l *lock) acquire(ctx context.Context, worthwhile func(context.Context) error) error {
+func (l *lock) acquire(ctx context.Context, worthwhile func(context.Context) error) (err error) {
 	rank := fmt.Sprintf("%s%016x.", l.prefix, time.Now().UnixMicro())
-	behind := false
+	behind, contested := false, false
+	defer func() {
+		if err != nil && contested && ctx.Err() != nil {
+			err = registry.ErrLocked
+		}
+	}()
 	for pause := firstLook; ; pause = min(2*pause, lastLook) {
 		if l.ticket == "" && !behind {
 			l.ticket, l.deadline = rank+digest(rand.Text()), time.Now().Add(ticketLife)
@@ -90,12 +93,13 @@ func (l *lock) acquire(ctx context.Context, worthwhile func(context.Context) err
 		if err != nil || l.ticket != "" && len(rivals) == 0 {
 			return err
 		}
+		contested = true
 		behind = slices.ContainsFunc(rivals, func(id string) bool { return id < max(rank, l.ticket) })
 		if behind || time.Until(l.deadline) < ticketLife/2 {
 			l.withdraw(ctx)
 		}
 		if !wait.Sleep(ctx, pause) {
-			return fmt.Errorf("another agent holds its lock: %w", ctx.Err())
+			return ctx.Err()
 		}
 		if err := worthwhile(ctx); err != nil {
 			return err
@@ -117,7 +121,7 @@ func (l *lock) rivals(ctx context.Context) (ids []string, err error) {
 		}
 		seen := l.r.tickets[c.DataID].at
 		l.r.mu.Unlock()
-		if time.Since(seen) < ticketExpiry {
+		if time.Since(seen) < registry.LockLife {
 			ids = append(ids, c.DataID)
 		} else if err := l.s.setConfig(ctx, l.r.key(c.DataID), "", ""); err != nil {
 			return nil, err
