@@ -3,9 +3,12 @@ package stock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 )
@@ -37,7 +40,13 @@ func (c consulClient) register(ctx context.Context, service, address string) (De
 		err = c.Agent().UpdateTTLOpts("service:"+id, "", api.HealthPassing, new(api.QueryOptions).WithContext(ctx))
 	}
 	return func(ctx context.Context) error {
-		return c.Agent().ServiceDeregisterOpts(id, new(api.QueryOptions).WithContext(ctx))
+		// Nothing else would ever remove it, so this outlasts a restart of Consul.
+		for limit := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+			err := c.Agent().ServiceDeregisterOpts(id, new(api.QueryOptions).WithContext(ctx))
+			if _, unreached := errors.AsType[*url.Error](err); !unreached || ctx.Err() != nil || time.Now().After(limit) {
+				return err
+			}
+		}
 	}, err
 }
 
