@@ -95,7 +95,7 @@ func (o *outage) considerReturn(ctx context.Context) {
 	o.isReady = true
 	if o.returning.pass(phases.Ready); o.returning.reached(phases.Unmark) {
 		o.notes = nil
-		o.sortOut(ctx)
+		o.sortOut()
 		o.rec.Step, o.dirty = journal.Returning, true
 	}
 }
@@ -130,23 +130,10 @@ func (o *outage) ready(ctx context.Context) error {
 		}
 	}
 	own := slices.ContainsFunc(registered, func(e journal.Entry) bool { return e.Origin != journal.Stale })
-	lasting := func(e journal.Entry) bool { return o.lasts(ctx, e) }
-	if own || len(o.cfg.readyURLs()) > 0 || time.Since(o.accepting) > registerGrace && slices.ContainsFunc(registered, lasting) {
+	if own || len(o.cfg.readyURLs()) > 0 || time.Since(o.accepting) > registerGrace && slices.ContainsFunc(registered, o.lasts) {
 		return nil
 	}
 	return errors.New("it has not registered itself")
-}
-
-// lasts reports whether an entry from before this process is not about to lapse.
-func (o *outage) lasts(ctx context.Context, e journal.Entry) bool {
-	leaser := o.a.leaser(e)
-	if leaser == nil {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	renewed, err := leaser.Renewed(ctx, e.Entry)
-	return err == nil && renewed.After(o.lastSeen)
 }
 
 func (o *outage) refusing(e journal.Entry) bool {
@@ -155,7 +142,7 @@ func (o *outage) refusing(e journal.Entry) bool {
 
 // sortOut keeps a predecessor's entries from being restored if they would be
 // wrong: the new process has its own, lacks that port, or is another service.
-func (o *outage) sortOut(ctx context.Context) {
+func (o *outage) sortOut() {
 	if !o.rec.Replaced {
 		return
 	}
@@ -166,7 +153,7 @@ func (o *outage) sortOut(ctx context.Context) {
 		}
 		beside := filter(own, func(other journal.Entry) bool { return overlap(canonical(other), canonical(e)) })
 		superseded := slices.ContainsFunc(beside, func(other journal.Entry) bool { return other.Registry == e.Registry && other.Service == e.Service }) ||
-			len(beside) > 0 && !o.lasts(ctx, e)
+			len(beside) > 0 && !o.lasts(e)
 		reused := len(beside) > 0 && !slices.ContainsFunc(beside, func(other journal.Entry) bool { return slices.Contains(o.rec.Former, other.Service) })
 		switch {
 		case !superseded && !reused && !o.refusing(e):

@@ -91,6 +91,7 @@ func (o *outage) refresh(ctx context.Context) {
 	}
 	if o.findErr == nil {
 		o.prune()
+		o.followLeases(ctx)
 	}
 }
 

@@ -82,7 +82,7 @@ func (a *Agent) newOutage(rec journal.Record) *outage {
 		cfg: a.settings(rec.Provider), stirred: time.Now(),
 	}
 	o.epoch, o.pending, o.present, o.foreign = rand.Text(), map[string]bool{}, map[string]registry.State{}, map[string]bool{}
-	o.lastSeen = time.Now()
+	o.lastSeen, o.leases = time.Now(), leases{}
 	// The config has been checked, so its phases make a graph.
 	o.graph, _ = phases.New(o.cfg.Phases)
 	for _, e := range rec.Entries {

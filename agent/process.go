@@ -17,6 +17,7 @@ type process struct {
 	inspected time.Time
 	// lastSeen is no earlier than the exit of the previous process.
 	lastSeen time.Time
+	leases   leases
 }
 
 // track follows the provider from one process to the next.
@@ -130,6 +131,7 @@ func (o *outage) exit() {
 	rec.Entries, rec.Exited, rec.Replaced, o.lastSeen = kept, true, true, time.Now()
 	rec.QoS, rec.Paused, rec.StopBy = false, false, time.Time{}
 	o.qosAt, o.paused, o.foundAt, o.drained, o.accepting = time.Time{}, false, time.Time{}, false, time.Time{}
+	clear(o.leases)
 	o.witness.stop()
 	o.witness = nil
 	o.cancelReturn()

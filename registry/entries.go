@@ -60,8 +60,16 @@ type Steerer interface {
 // Leaser is implemented by back ends in which an Ephemeral entry lapses by itself,
 // mark and all. It is left to, in case a sidecar holds the lease and not the process.
 type Leaser interface {
-	// Renewed returns a time no later than the last renewal of e's lease.
-	Renewed(ctx context.Context, e Entry) (time.Time, error)
+	// Lease looks at e's lease. It returns the zero Lease if that is gone.
+	Lease(ctx context.Context, e Entry) (Lease, error)
+}
+
+// Lease is one look at when an entry will lapse.
+type Lease struct {
+	// It expires between these two times, unless it is renewed.
+	Earliest, Latest time.Time
+	// Term changes when the server itself may have extended it, as in an election.
+	Term uint64
 }
 
 // ConsumerLister is implemented by back ends that keep a list of consumers.

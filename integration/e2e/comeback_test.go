@@ -107,6 +107,21 @@ func TestNewProcessThatHasNotRegisteredIsNotReady(t *testing.T) {
 	require.False(t, listed(s.p))
 }
 
+// An election gives every lease its full time again, which is no sidecar's doing.
+func TestEtcdElectionDoesNotRestoreTheEntryOfADeadProcess(t *testing.T) {
+	t.Parallel()
+	server := servers.Start(t, servers.Etcd)
+	s := stage(harness.New(t, server.URL()), brief)
+	s.p.Offline(s.p.Addr())
+	s.p.Kill()
+	s.Start("another service", exec.Command(servers.GoBinary(t, "integration/cmd/provider"), "-listen", s.p.Addr()))
+	s.blockedBy("not registered")
+	time.Sleep(cache)
+	server.Restart(t)
+	time.Sleep(beyond)
+	require.False(t, listed(s.p))
+}
+
 func TestResultAsksForOnlineIfTheAgentCannotSeeTheProcess(t *testing.T) {
 	w := onEtcd(t)
 	h := w.NewHost()

@@ -11,17 +11,17 @@ import (
 	"github.com/bowout/bowout/registry"
 )
 
-// Renewed implements registry.Leaser.
-func (r *Registry) Renewed(ctx context.Context, e registry.Entry) (time.Time, error) {
+// Lease implements registry.Leaser.
+func (r *Registry) Lease(ctx context.Context, e registry.Entry) (registry.Lease, error) {
 	var d detail
 	if err := json.Unmarshal(e.Detail, &d); err != nil {
-		return time.Time{}, fmt.Errorf("etcd: entry %q: %w", e.Key, err)
+		return registry.Lease{}, fmt.Errorf("etcd: entry %q: %w", e.Key, err)
 	}
 	asked := time.Now()
 	lease, err := r.client.TimeToLive(ctx, clientv3.LeaseID(d.Lease))
 	if err != nil || lease.TTL <= 0 {
-		return time.Time{}, err
+		return registry.Lease{}, err
 	}
-	// The time left is rounded down, which can only make this too early.
-	return asked.Add(-time.Duration(lease.GrantedTTL-lease.TTL) * time.Second), nil
+	left := time.Duration(lease.TTL) * time.Second // It is rounded down.
+	return registry.Lease{Earliest: asked.Add(left), Latest: time.Now().Add(left + time.Second), Term: lease.RaftTerm}, nil
 }
