@@ -52,6 +52,7 @@ type socket struct {
 	state         uint8
 	v6only        bool
 	local, remote netip.AddrPort
+	device        uint32
 	// inode is 0 if no process holds it: not yet accepted, or already closed.
 	uid, inode uint32
 	// unread and unacked count a FIN as one byte, and so does received.
@@ -124,16 +125,18 @@ func (t *table) dump(q query) ([]socket, error) {
 
 // has is lookUp for a caller to whom a failure means no.
 func (t *table) has(local, remote netip.AddrPort) bool {
-	there, _ := t.lookUp(local, remote)
+	there, _ := t.lookUp(local, remote, 0)
 	return there
 }
 
-// lookUp reports whether one connection is in the table, without walking it.
-func (t *table) lookUp(local, remote netip.AddrPort) (bool, error) {
+// lookUp reports whether one connection is in the table, without walking it. One
+// that is bound to a device, as in a VRF, is found only under that device.
+func (t *table) lookUp(local, remote netip.AddrPort, device uint32) (bool, error) {
 	q := query{states: connected, localPort: local.Port(), remotePort: remote.Port()}
 	request := q.encode(familyOf(local.Addr()))
 	copy(request[12:], local.Addr().AsSlice())
 	copy(request[28:], remote.Addr().AsSlice())
+	native.PutUint32(request[44:], device)
 	native.PutUint64(request[48:], ^uint64(0)) // INET_DIAG_NOCOOKIE
 	// For a connection that it does not have, the kernel offers the listener.
 	found, err := t.ask(nil, 0, request)
@@ -213,6 +216,7 @@ func parseSocket(b []byte) (socket, error) {
 		state:   b[1],
 		local:   end(b[4:], b[8:]),
 		remote:  end(b[6:], b[24:]),
+		device:  native.Uint32(b[40:]),
 		cookie:  uint64(native.Uint32(b[44:])) | uint64(native.Uint32(b[48:]))<<32,
 		unread:  native.Uint32(b[56:]),
 		unacked: native.Uint32(b[60:]),

@@ -98,7 +98,7 @@ func (w *Watcher) Sample() (Sample, error) {
 
 // gone reports that the kernel, asked for this one connection, no longer has it.
 func (w *Watcher) gone(s socket) bool {
-	there, err := w.table.lookUp(s.local, s.remote)
+	there, err := w.table.lookUp(s.local, s.remote, s.device)
 	return err == nil && !there
 }
 

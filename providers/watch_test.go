@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -152,6 +153,25 @@ func TestWatchSeesAnEndBeforeItsEvent(t *testing.T) {
 		assert.Empty(t, w.open())
 		assert.Len(t, w.closed, 1)
 	}
+}
+
+// The kernel finds such a connection only if it is told the device.
+func TestAConnectionBoundToADeviceIsNotGone(t *testing.T) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		return errors.Join(raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), "lo") }), err)
+	}}
+	l, err := config.Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer l.Close()
+	client := dial(t, l.Addr().String())
+	defer client.Close()
+	table, err := openTable(netns{})
+	require.NoError(t, err)
+	defer table.close()
+	open, err := table.dump(query{states: connected, localPort: uint16(l.Addr().(*net.TCPAddr).Port), remotePort: uint16(client.LocalAddr().(*net.TCPAddr).Port)})
+	require.NoError(t, err)
+	require.Len(t, open, 1)
+	assert.False(t, (&Watcher{table: table}).gone(open[0]))
 }
 
 func TestWatchKeepsToItsAddress(t *testing.T) {
