@@ -168,12 +168,17 @@ func (c *call) queue(ctx context.Context, match matcher, req api.OfflineRequest)
 		} else if !late && time.Since(unlocked) < lockPatience {
 			continue // The attempt has waited for as long as one call may.
 		}
-		lagging := e.hopeful && time.Since(c.started) < returnLag
-		if again := errors.Is(err, errBusy) || e.refuser != nil && (req.Queue || lagging); !again {
+		var inTheWay []string
+		again := errors.Is(err, errBusy)
+		if g := e.refuser; g != nil {
+			lagging := !g.hopeless && time.Since(c.started) < returnLag
+			again, inTheWay = req.Queue || lagging, slices.Sorted(slices.Values(g.ahead))
+		}
+		if !again {
 			return waiters, err
 		}
-		if slices.Sort(e.ahead); !slices.Equal(ahead, e.ahead) {
-			moved, ahead = time.Now(), e.ahead
+		if !slices.Equal(ahead, inTheWay) {
+			moved, ahead = time.Now(), inTheWay
 		}
 		blocker := api.Blocker{Kind: "guard", Detail: err.Error()}
 		if errors.Is(err, errBusy) {
@@ -218,10 +223,8 @@ type entrance struct {
 	// cautious: ask the guard before writing anything, since it may well refuse.
 	cautious bool
 
-	// refuser is the guard, if it has refused, and ahead are the claims in the way.
+	// refuser is the guard, if it has refused.
 	refuser  *guard
-	hopeful  bool
-	ahead    []string
 	patience time.Duration
 }
 
@@ -314,7 +317,6 @@ func (e *entrance) admit(ctx context.Context, s selection, began time.Time) (wai
 		if api.CodeOf(err) == api.Refused {
 			e.refuser = g
 		}
-		e.hopeful, e.ahead = !g.hopeless, g.ahead
 		return err
 	}
 	if e.cautious {
