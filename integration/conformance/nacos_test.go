@@ -368,8 +368,7 @@ func toggleClaim(ctx context.Context, board registry.Board, dir, agent string, a
 
 func TestNacosLockOfADeadAgentExpires(t *testing.T) {
 	s := newNacosScene(t)
-	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
-	ticket := "lock." + digest("public/bowout/record."+digest(s.name)+"."+digest("claims")) + ".0"
+	ticket := servers.NacosTicket(s.name, "claims")
 	s.config(http.MethodPost, "bowout", ticket, "content", "held")
 	start := time.Now()
 	require.NoError(t, toggleClaim(t.Context(), s.r, s.name, "a", true))

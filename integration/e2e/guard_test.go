@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -137,8 +136,7 @@ func TestOfflineOutwaitsTheNacosLockOfAKilledAgent(t *testing.T) {
 	s := stage(harness.New(t, servers.Shared(t, servers.Nacos).URL()), brief)
 	awaitListed(s.p, true)
 	awaitListed(s.spare, true)
-	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
-	ticket := "lock." + digest("public/bowout/record."+digest("offline")+"."+digest(s.Service)) + ".0"
+	ticket := servers.NacosTicket("offline", s.Service)
 	resp, err := http.PostForm("http://"+s.p.RegistryAddr()+"/nacos/v1/cs/configs", url.Values{"dataId": {ticket}, "group": {"bowout"}, "content": {"held"}})
 	require.NoError(t, err)
 	resp.Body.Close()

@@ -3,6 +3,7 @@ package servers
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -78,6 +79,13 @@ func planNacos(t testing.TB, s *Server) {
 		served = served || err == nil
 		return err
 	}
+}
+
+// NacosTicket returns the id of a config, in the group bowout, that locks a record
+// of the board as another agent's ticket would.
+func NacosTicket(dir, name string) string {
+	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
+	return "lock." + digest("public/bowout/record."+digest(dir)+"."+digest(name)) + ".0"
 }
 
 func planOwnNacos(s *Server, n *Node, command string, port int) {
