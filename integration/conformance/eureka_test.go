@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"crypto/rand"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -21,6 +22,24 @@ import (
 var eurekaBackend = backend{
 	kind: servers.EurekaUncached, open: eureka.Open, layouts: []string{"eureka/instance"},
 	faults: func(*servers.Server, string) registrytest.Faults { return registrytest.Faults{AnonymousMark: true} },
+	settle: awaitWholeList,
+}
+
+// awaitWholeList waits until the list of all applications has an instance. Eureka
+// caches each list by itself, for up to 3 minutes, so one can be behind another.
+func awaitWholeList(t *testing.T, s *servers.Server, service, address string) {
+	id := strings.Replace(address, ":", ":"+service+":", 1)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+s.Addresses()[0]+"/eureka/apps/", nil)
+		require.NoError(c, err)
+		req.Header.Set("Accept", "application/json")
+		resp, err := http.DefaultClient.Do(req)
+		require.NoError(c, err)
+		defer resp.Body.Close()
+		list, err := io.ReadAll(resp.Body)
+		require.NoError(c, err)
+		require.Contains(c, string(list), id)
+	}, 4*time.Minute, 20*time.Millisecond)
 }
 
 func init() { backends = append(backends, eurekaBackend) }
